@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Rewrites constraints.txt and each image's requirements with the newest versions that fit. Needs uv.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+compile() { uv pip compile --quiet --no-header --no-annotate --upgrade "$@"; }
+
+image() {
+  local name=$1
+  shift
+  {
+    echo "# Every package in the $name image. Written by scripts/pin.sh."
+    printf '%s\n' cloudml-hypertune==0.1.0.dev6 google-cloud-storage numpy nvidia-ml-py psutil pyarrow "$@" |
+      compile - --no-emit-package xgboost --python-version 3.11 --python-platform x86_64-manylinux_2_36
+  } >"containers/$name.txt"
+}
+
+image cpu xgboost-cpu
+# CUDA 13 builds drop the V100, and so does cuDNN 9.11. Plain xgboost is left out: cuML asks for it, and
+# it would overwrite xgboost-cu12.
+image rapids 'cudf-cu12==26.10.*' 'cuml-cu12==26.10.*' xgboost-cu12
+image tensorflow 'tensorflow[and-cuda]==2.21.*' 'nvidia-cudnn-cu12<9.11' 'keras<3.16' 'keras-hub==0.32.*' \
+  huggingface-hub safetensors xgboost-cpu
+
+{
+  echo "# The versions that are tested, for pip's -c. Written by scripts/pin.sh."
+  compile pyproject.toml --all-extras --universal --python-version 3.11
+} >constraints.txt
