@@ -1,0 +1,1 @@
+"""What runs inside the container. It never imports `submitter`."""

@@ -1,0 +1,180 @@
+"""The trainer's flags. Standard library only, so that `submit validate` can run the real parser."""
+
+import argparse
+import difflib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+from submit_trainer.errors import InputError
+
+ACCURACY_TAG = "hpo_accuracy"
+RMSE_TAG = "hpo_rmse"
+BUILT_IN_TABLE = "airline-sample"
+
+
+@dataclass(frozen=True)
+class Model:
+    module: str  # has train(options)
+    image: str  # the built-in image that runs it on a GPU
+    defaults: Mapping[str, object]  # exactly the model-specific flags that it reads
+
+
+_TABLE = {"hpo_max_depth": 16, "hpo_num_bins": 64, "cv_folds": 1, "task": "auto", "label": "ArrDelayBinary"}
+_FOREST = {"hpo_num_est": 100, "hpo_max_features": 1.0}
+_BOOSTING = {"hpo_num_boost_round": 100, "hpo_lr": 0.3, "hpo_alpha": 0.0, "hpo_lambda": 1.0, "hpo_gamma": 0.0}
+_DENSE = {"hpo_layers": 1, "hpo_units": 128, "hpo_lr": 1e-3, "hpo_batch_size": 128, "epochs": 10}
+_BERT = {"hpo_lr": 2e-5, "hpo_batch_size": 32, "epochs": 3, "max_length": 128, "padding": "batch"}
+_BERT_INPUT = {"bert_model": "hf://google-bert/bert-base-uncased", "text_columns": None, "label": None}
+_KERAS = {"checkpoint_seconds": 600.0, "precision": "auto"}
+
+# With no --model-type, the first model that reads every given flag is chosen.
+MODELS = {
+    "RandomForest": Model("submit_trainer.trees.task", "rapids", _TABLE | _FOREST),
+    "XGBoost": Model("submit_trainer.trees.task", "rapids", _TABLE | _BOOSTING),
+    "Dense": Model("submit_trainer.neural.dense", "tensorflow", _DENSE | _KERAS),
+    "Bert": Model("submit_trainer.neural.bert", "tensorflow", _BERT | _BERT_INPUT | _KERAS),
+}
+
+
+class Options(argparse.Namespace):
+    model_type: str
+    compute_type: str
+    data_input_path: str | None
+    data_name: str | None
+    data_output_path: str | None
+    job_dir: str | None
+    metric_tag: str | None
+    seed: int
+    sample: float
+    max_steps: int | None
+    worker_timeout: int
+
+
+def _number(low: float, high: float = math.inf, *, above: bool = False) -> Callable[[str], float]:
+    def convert(text: str) -> float:
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value) or not low <= value <= high or (above and value == low):
+            bound = f"above {low:g}" if above else f"at least {low:g}"
+            ceiling = f" and at most {high:g}" if high < math.inf else ""
+            raise argparse.ArgumentTypeError(f"needs a number {bound}{ceiling}, not {text!r}")
+        return value
+
+    return convert
+
+
+def _whole(low: int, high: float = 2**31 - 1) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        # Vertex sends discrete values as floats, so 100.0 has to mean 100.
+        value = _number(low, high)(text)
+        if not value.is_integer():
+            raise argparse.ArgumentTypeError(f"needs a whole number, not {text!r}")
+        return int(value)
+
+    return convert
+
+
+def _choice(*names: str) -> Callable[[str], str]:
+    def convert(text: str) -> str:
+        for name in names:
+            if name.lower() == text.lower():
+                return name
+        raise argparse.ArgumentTypeError(f"is one of {', '.join(names)}, not {text!r}")
+
+    return convert
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message.removeprefix("argument "))
+
+
+def _parser() -> _Parser:
+    parser = _Parser(
+        prog="submit-trainer",
+        description="Train one model, and report its held-out score through hypertune.",
+        allow_abbrev=False,
+    )
+    share, positive = _number(0, 1, above=True), _number(0, above=True)
+    add = parser.add_argument
+    add("--train", action="store_true", help="accepted; the trainer always trains")
+    add("--do-hpo", action="store_true", help="accepted; the metric is always reported")
+    add("--cloud-type", type=_choice("GCP"), help="accepted")
+    add("--model-type", type=_choice(*MODELS), help=f"{', '.join(MODELS)}; left out, the other flags decide")
+    add("--compute-type", type=_choice("auto", "GPU", "CPU"), default="auto", help="auto, GPU or CPU")
+    add("--data-input-path", help="a file, a folder or a gs:// prefix")
+    add("--data-name", help="a file or pattern there; or airline-sample, mnist, fashion-mnist")
+    add("--data-output-path", help="the model is also copied under this path, in JOB/TRIAL")
+    add("--job-dir", help="where the model goes when AIP_MODEL_DIR is not set")
+    add("--metric-tag", help=f"default: {ACCURACY_TAG}, or {RMSE_TAG} for regression")
+    add("--label", help="the column to predict (tables: ArrDelayBinary)")
+    add("--seed", type=_whole(0), default=0, help="seeds the split and the model (0)")
+    add("--sample", type=share, default=1.0, help="use this fraction of the rows (1)")
+    add("--max-steps", type=_whole(1), help="stop after this many trees, rounds or batches")
+    add("--worker-timeout", type=_whole(1), default=900, help="seconds to wait for another machine (900)")
+    add = parser.add_argument_group("RandomForest and XGBoost").add_argument
+    add("--task", type=_choice("auto", "classification", "regression"), help="default: the label decides")
+    add("--cv-folds", type=_whole(1, 100), help="1 is one 80/20 split; more is k-fold (1)")
+    add("--hpo-max-depth", type=_whole(1), help="tree depth (16)")
+    add("--hpo-num-bins", type=_whole(2, 65536), help="histogram bins (64)")
+    add("--hpo-num-est", type=_whole(1), help="forest: trees (100)")
+    add("--hpo-max-features", type=share, help="forest: share of features for each split (1.0)")
+    add("--hpo-num-boost-round", type=_whole(1), help="boosting: rounds (100)")
+    add("--hpo-lr", type=positive, help="learning rate (boosting 0.3, Dense 0.001, Bert 2e-5)")
+    add("--hpo-alpha", type=_number(0), help="boosting: L1 penalty (0)")
+    add("--hpo-lambda", type=_number(0), help="boosting: L2 penalty (1)")
+    add("--hpo-gamma", type=_number(0), help="boosting: least gain for a split (0)")
+    add = parser.add_argument_group("Dense and Bert").add_argument
+    add("--hpo-batch-size", type=_whole(1), help="examples in a step (Dense 128, Bert 32)")
+    add("--epochs", type=_whole(1), help="passes over the data (Dense 10, Bert 3)")
+    add("--checkpoint-seconds", type=positive, help="time between checkpoints (600)")
+    add("--precision", type=_choice("auto", "float32", "mixed"), help="auto mixes where it is faster")
+    add("--hpo-layers", type=_whole(1), help="Dense: hidden layers (1)")
+    add("--hpo-units", type=_whole(1), help="Dense: units in each (128)")
+    add("--bert-model", help="Bert: a KerasHub preset, hf://NAME, a folder or a gs:// prefix")
+    add("--text-columns", help="Bert: one column name, or two with a comma between")
+    add("--max-length", type=_whole(8, 512), help="Bert: tokens kept of each example (128)")
+    add("--padding", type=_choice("batch", "max"), help="Bert: pad to the batch's longest, or to the data's")
+    return parser
+
+
+def _flag(attribute: str) -> str:
+    return "--" + attribute.replace("_", "-")
+
+
+def _pick_model(options: Options, given: set[str]) -> str:
+    if (options.data_name or "").lower() in ("mnist", "fashion-mnist"):
+        return "Dense"
+    return min(MODELS, key=lambda name: len(given - MODELS[name].defaults.keys()))
+
+
+def parse(arguments: Sequence[str]) -> Options:
+    parser = _parser()
+    options, unknown = parser.parse_known_args(arguments, Options())
+    if unknown:
+        name = unknown[0].partition("=")[0]
+        close = difflib.get_close_matches(name, [_flag(known) for known in vars(options)], 1)
+        hint = f"Did you mean {close[0]}?" if close else "`submit-trainer --help` lists them."
+        raise InputError(f"the trainer has no flag {name}. {hint}")
+    specific = {name for model in MODELS.values() for name in model.defaults}
+    given = {name for name in specific if getattr(options, name) is not None}
+    options.model_type = options.model_type or _pick_model(options, given)
+    defaults = MODELS[options.model_type].defaults
+    if ignored := sorted(given - defaults.keys()):
+        readers = " and ".join(name for name, model in MODELS.items() if ignored[0] in model.defaults)
+        raise InputError(
+            f"{options.model_type} ignores {_flag(ignored[0])}, which is for {readers}. "
+            "Remove it or change --model-type."
+        )
+    for name in defaults.keys() - given:
+        setattr(options, name, defaults[name])
+    if not options.data_input_path and not options.data_name:
+        raise InputError(
+            "there is no data to train on. Give --data-input-path, "
+            f"or --data-name={BUILT_IN_TABLE} for the built-in flights."
+        )
+    return options

@@ -1,0 +1,74 @@
+"""What the trainer tells the outside while it works: the metric and its pace."""
+
+import json
+import math
+import os
+import sys
+import time
+from collections.abc import Mapping
+
+import hypertune
+
+from submit_trainer.errors import InputError, TrainerError
+
+PACE_KEY = "submit_pace"
+_RESERVED_TAGS = ("checkpoint_path", "global_step", "timestamp", "trial")
+
+
+def emit(message: str, key: str, figures: Mapping[str, object]) -> None:
+    """Print a line that Cloud Logging keeps as structured data; a terminal gets just the words."""
+    line = (
+        message if sys.stdout.isatty() else json.dumps({"severity": "INFO", "message": message, key: figures})
+    )
+    sys.stdout.write(line + "\n")
+    sys.stdout.flush()
+
+
+class Metric:
+    def __init__(self, tag: str) -> None:
+        expected = os.environ.get("CLOUD_ML_HP_METRIC_TAG")
+        if expected and expected != tag:
+            raise InputError(
+                f"the job waits for the metric {expected!r}, but the trainer reports {tag!r}. "
+                f"Tune {tag!r}, or pass --metric-tag={expected}."
+            )
+        if tag in _RESERVED_TAGS:
+            raise InputError(f"--metric-tag cannot be {tag!r}: hypertune uses that name itself.")
+        self.tag = tag
+        try:
+            self._tuner = hypertune.HyperTune()
+            open(self._tuner.metric_path, "a").close()
+        except OSError as error:
+            raise TrainerError(f"cannot write hypertune's metric file: {error}") from error
+
+    def report(self, step: int, value: float) -> None:
+        if not math.isfinite(value):
+            raise TrainerError(f"training diverged: {self.tag} is {value} at step {step}. Lower --hpo-lr.")
+        self._tuner.report_hyperparameter_tuning_metric(self.tag, value, global_step=step)
+        print(f"step {step}: {self.tag} = {value:.5f}", flush=True)
+
+
+class Pace:
+    """Prints seconds per step and the time remaining: soon, then less and less often."""
+
+    def __init__(self, total: int) -> None:
+        self._total = total
+        self._first: tuple[int, float] | None = None
+        self._due = 0.0
+
+    def done(self, step: int) -> None:
+        now = time.monotonic()
+        if self._first is None:  # the first step pays for warm-up, so timing starts after it
+            self._first = (step, now)
+            return
+        first_step, start = self._first
+        if step <= first_step or (now < self._due and step < self._total):
+            return
+        self._due = now + min(60, max(2, (now - start) / 4))
+        seconds = (now - start) / (step - first_step)
+        emit(
+            f"step {step} of {self._total}: {seconds:.3g} s a step, "
+            f"{seconds * (self._total - step):.0f} s remaining",
+            PACE_KEY,
+            {"step": step, "total": self._total, "seconds_per_step": seconds},
+        )

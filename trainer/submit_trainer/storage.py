@@ -1,0 +1,150 @@
+"""Files that are either local or in Cloud Storage."""
+
+import contextlib
+import fnmatch
+import functools
+import ipaddress
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from submit_trainer.errors import InputError, TrainerError
+
+_TIMEOUT = 120
+
+
+def is_remote(location: str) -> bool:
+    return location.startswith("gs://")
+
+
+def join(location: str, *parts: str) -> str:
+    return "/".join([location.rstrip("/"), *parts])
+
+
+def split(uri: str) -> tuple[str, str]:
+    bucket, _, name = uri.removeprefix("gs://").partition("/")
+    return bucket, name
+
+
+def is_loopback(endpoint: str) -> bool:
+    """Whether this is a plain-HTTP address on this machine, which never gets credentials."""
+    url = urlsplit(endpoint)
+    try:
+        local = url.hostname == "localhost" or ipaddress.ip_address(url.hostname or "").is_loopback
+    except ValueError:
+        return False
+    return local and url.scheme == "http"
+
+
+@functools.cache
+def _client() -> Any:
+    from google.auth.credentials import AnonymousCredentials
+    from google.cloud.storage import Client
+
+    endpoint = os.environ.get("SUBMIT_API_ENDPOINT") or os.environ.get("STORAGE_EMULATOR_HOST") or ""
+    return Client(
+        # On Vertex the code runs in a project of Google's, so the user's has to be named.
+        project=os.environ.get("CLOUD_ML_PROJECT_ID"),
+        credentials=AnonymousCredentials() if is_loopback(endpoint) else None,
+        client_options={"api_endpoint": endpoint.rstrip("/")} if endpoint else None,
+    )
+
+
+@contextlib.contextmanager
+def _explained(action: str, uri: str) -> Iterator[None]:
+    from google.api_core.exceptions import GoogleAPIError
+    from google.auth.exceptions import GoogleAuthError
+
+    try:
+        yield
+    except (GoogleAPIError, GoogleAuthError, OSError) as error:
+        raise TrainerError(f"cannot {action} {uri}: {error}") from error
+
+
+def _blob(uri: str) -> Any:
+    bucket, name = split(uri)
+    return _client().bucket(bucket).blob(name)
+
+
+def _visible(relative: str) -> bool:
+    # Spark leaves _SUCCESS beside its output, and Excel a ~$ lock file.
+    return not any(part.startswith((".", "_", "~$")) for part in relative.split("/"))
+
+
+def find(location: str, pattern: str | None = None) -> list[str]:
+    """The files at a location, in name order: one file, a whole folder, or the matches of a pattern."""
+    target = (join(location, pattern) if pattern else location).rstrip("/")
+    is_pattern = any(mark in target for mark in "*?[") and not os.path.exists(target)
+    folder = target
+    while is_pattern and any(mark in folder for mark in "*?[") and not os.path.isdir(folder):
+        folder = folder.rpartition("/")[0]
+    if is_remote(target):
+        bucket, prefix = split(folder)
+        with _explained("list", target):
+            blobs = _client().list_blobs(bucket, prefix=prefix, timeout=_TIMEOUT)
+            names = [f"gs://{bucket}/{blob.name}" for blob in blobs if not blob.name.endswith("/")]
+    elif os.path.isfile(target):
+        return [target]
+    else:
+        folder, target = os.path.abspath(folder), os.path.abspath(target)
+        names = [str(path) for path in Path(folder).rglob("*") if path.is_file()]
+    if target in names:
+        return [target]
+    inside = [name for name in names if name.startswith(folder + "/") and _visible(name[len(folder) + 1 :])]
+    tail = target[len(folder) :]
+    found = sorted(
+        name for name in inside if not is_pattern or fnmatch.fnmatchcase(name[len(folder) :], tail)
+    )
+    if not found:
+        raise InputError(f"there is no file at {target}. Check --data-input-path and --data-name.")
+    return found
+
+
+def find_data(input_path: str | None, name: str | None) -> list[str]:
+    """The files that --data-input-path and --data-name point at; either may stand alone."""
+    return find(input_path, name) if input_path else find(name or ".")
+
+
+def localise(location: str, scratch: Path) -> Path:
+    """A local path to one file, downloaded into `scratch` if need be."""
+    if not is_remote(location):
+        return Path(location)
+    path = scratch.joinpath(*(part for part in location.removeprefix("gs://").split("/") if part != ".."))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _explained("read", location):
+        _blob(location).download_to_filename(str(path), timeout=_TIMEOUT)
+    return path
+
+
+def exists(location: str) -> bool:
+    if not is_remote(location):
+        return os.path.exists(location)
+    with _explained("read", location):
+        return bool(_blob(location).exists(timeout=_TIMEOUT))
+
+
+def put(path: Path, location: str) -> None:
+    """Copy a file so that a reader sees all of it or none."""
+    if is_remote(location):
+        with _explained("write", location):
+            _blob(location).upload_from_filename(str(path), timeout=_TIMEOUT)
+        return
+    target = Path(location)
+    partial = target.with_name(f".{target.name}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, partial)
+        partial.replace(target)
+    except OSError as error:
+        raise TrainerError(f"cannot write {location}: {error}") from error
+
+
+def remove(location: str) -> None:
+    if is_remote(location):
+        with _explained("delete", location):
+            _blob(location).delete(timeout=_TIMEOUT)
+    else:
+        os.unlink(location)

@@ -1,0 +1,1 @@
+"""Tables on disk, turned into float32 arrays."""

@@ -1,0 +1,86 @@
+"""The ways in which a column of text can stand for numbers."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_MISSING = pa.array(
+    ["", "-", "--", "?", ".", "na", "n/a", "nan", "null", "#n/a", "#div/0!", "#value!", "<na>", "\\n"]
+)
+_TRUE = pa.array(["yes", "true", "y", "t", "wahr", "ja", "oui", "vrai"])
+_FALSE = pa.array(["no", "false", "n", "f", "falsch", "nein", "non", "faux"])
+_NO_TEXT = pa.scalar(None, pa.string())
+
+
+def is_text(column: Any) -> bool:
+    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+def cleaned(column: Any) -> Any:
+    """Trimmed text, with null for each spelling of a missing value."""
+    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), _MISSING), _NO_TEXT, text)
+
+
+def _matching(text: Any, pattern: str) -> Any:
+    return pc.if_else(pc.match_substring_regex(text, pattern), text, _NO_TEXT)
+
+
+def _decimal(mark: str, grouping: str, text: Any) -> Any:
+    if mark == ".":
+        try:
+            return text.cast(pa.float64())
+        except pa.ArrowInvalid:
+            pass
+    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+    text = pc.replace_substring_regex(text, "[$€£¥ '\u2019\u00a0\u202f]", "")
+    text = pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")
+    percent = pc.ends_with(text, "%")
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{grouping}]\d{{3}})+)"
+    number = rf"^[-+]?(({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"
+    text = _matching(pc.utf8_rtrim(text, "%"), number)
+    values = pc.replace_substring(pc.replace_substring(text, grouping, ""), mark, ".").cast(pa.float64())
+    return pc.if_else(percent, pc.divide(values, 100.0), values)
+
+
+def _yes_no(text: Any) -> Any:
+    lower = pc.ascii_lower(text)
+    false = pc.if_else(pc.is_in(lower, _FALSE), 0.0, pa.scalar(None, pa.float64()))
+    return pc.if_else(pc.is_in(lower, _TRUE), 1.0, false)
+
+
+def days(moments: Any) -> Any:
+    """Dates and timestamps as days since 1970."""
+    seconds = moments.cast(pa.timestamp("s"), safe=False).cast(pa.int64()).cast(pa.float64())
+    return pc.divide(seconds, 86_400.0)
+
+
+def _dates(shape: str, order: str, text: Any) -> Any:
+    text = _matching(text, rf"^{shape}([ T]\d\d?:\d\d(:\d\d(\.\d+)?)?Z?)?$")
+    text = pc.replace_substring_regex(text, r"(:\d\d)(\.\d+)?Z?$", r"\1")
+    text = pc.replace_substring_regex(pc.replace_substring(text, "T", " "), "[/.]", "-")
+    clocks = (" %H:%M:%S", " %H:%M", "")
+    return days(pc.coalesce(*(pc.strptime(text, order + c, "s", error_is_null=True) for c in clocks)))
+
+
+# Each turns cleaned text into float64, with null where a cell is not in that form. Models store these names.
+READERS: dict[str, Callable[[Any], Any]] = {
+    "number": partial(_decimal, ".", ","),
+    "decimal comma": partial(_decimal, ",", "."),
+    "yes/no": _yes_no,
+    "date": partial(_dates, r"\d{4}[-/]\d\d?[-/]\d\d?", "%Y-%m-%d"),
+    "day/month/year": partial(_dates, r"\d\d?[-/.]\d\d?[-/.]\d{4}", "%d-%m-%Y"),
+    "month/day/year": partial(_dates, r"\d\d?[-/]\d\d?[-/]\d{4}", "%m-%d-%Y"),
+}
+
+
+def native(column: Any) -> Any:
+    """A typed column as float64."""
+    if pa.types.is_date(column.type) or pa.types.is_timestamp(column.type):
+        return days(column)
+    if pa.types.is_temporal(column.type):
+        column = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32())
+    return column.cast(pa.float64(), safe=False)

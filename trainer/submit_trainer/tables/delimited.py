@@ -1,0 +1,163 @@
+"""Text tables as people and spreadsheets save them: finds the encoding, the separator and the header."""
+
+import codecs
+import csv
+import gzip
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, cast
+
+import pyarrow as pa
+import pyarrow.csv
+
+from submit_trainer.errors import InputError
+
+_SEPARATORS = ",;\t|"
+_SAMPLE_BYTES = 1 << 20
+_SAMPLE_LINES = 200
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8"),
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    encoding: str
+    separator: str
+    quoted: bool
+    skip: int  # lines up to and including the header
+    names: list[str]  # empty where a column has no heading
+
+
+def _open(path: Path) -> IO[bytes]:
+    return cast(IO[bytes], gzip.open(path)) if path.suffix == ".gz" else path.open("rb")
+
+
+def _encoding(path: Path, head: bytes) -> str:
+    for mark, name in _MARKS:
+        if head.startswith(mark):
+            return name
+    if head[:64].count(0) > len(head[:64]) // 4:
+        return "utf-16-le" if head[0] else "utf-16-be"
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    with _open(path) as file:
+        try:
+            while block := file.read(_SAMPLE_BYTES):
+                decoder.decode(block)
+        except UnicodeDecodeError:
+            return "cp1252"
+    return "utf-8"
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    try:
+        return [
+            cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        ]
+    except csv.Error:
+        return line.split(separator)
+
+
+def _usual_width(lines: list[str], separator: str) -> tuple[int, int]:
+    """How many lines share the commonest number of cells, and that number."""
+    widths = Counter(len(_cells(line, separator)) for line in lines if separator in line)
+    return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 1))
+
+
+def _quotes_are_syntax(lines: list[str], separator: str) -> bool:
+    """False for files such as MRPC's, where a quotation mark is just a character."""
+    try:
+        list(csv.reader((line.rstrip(" ") + "\n" for line in lines), delimiter=separator, strict=True))
+    except csv.Error as error:
+        return separator != "\t" or "end of data" in str(error)
+    return True
+
+
+def layout(path: Path) -> Layout:
+    with _open(path) as file:
+        head = file.read(_SAMPLE_BYTES)
+    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError(f"{path.name} is a workbook or an archive. Save the sheet as CSV.")
+    encoding = _encoding(path, head)
+    text = head.decode(encoding, errors="replace").removeprefix("\ufeff")
+    if "\0" in text:
+        raise InputError(f"{path.name} is not a CSV, Parquet or ORC table.")
+    lines = re.split(r"\r\n|\r|\n", text)[:_SAMPLE_LINES]
+    # On a tie the comma loses: in "1,5;2,5" it is the decimal mark.
+    separator = max(reversed(_SEPARATORS), key=lambda mark: _usual_width(lines, mark)[0])
+    rows = [_cells(line, separator) for line in lines]
+    width = _usual_width(lines, separator)[1]
+    fullest = max(sum(map(bool, row)) for row in rows)
+    for number, row in enumerate(rows):
+        # A title row has one cell of text, however many separators the spreadsheet padded it with.
+        is_full = sum(map(bool, row)) >= max(min(2, fullest), fullest * 0.6, 1)
+        if is_full and len(row) >= width - 1 and not lines[number].startswith(("sep=", "# ")):
+            if all(re.fullmatch(r"[-+]?[\d.,]*", cell) for cell in row) and row[:2] != ["0", "1"]:
+                raise InputError(
+                    f"{path.name} line {number + 1} holds numbers, not headings. Add a header row."
+                )
+            names = row + [""] * (width - len(row))
+            return Layout(encoding, separator, _quotes_are_syntax(lines, separator), number + 1, names)
+    raise InputError(f"{path.name} is empty." if not fullest else f"{path.name} has no header row.")
+
+
+def _tolerant_batches(path: Path, form: Layout) -> Iterator[Any]:
+    """The slow path, for rows of uneven length: takes those that lose nothing and names the others."""
+    width = len(form.names)
+    with io.TextIOWrapper(_open(path), form.encoding, "replace", newline="") as file:
+        for _ in range(form.skip):
+            file.readline()
+        quoting = csv.QUOTE_MINIMAL if form.quoted else csv.QUOTE_NONE
+        reader = csv.reader(file, delimiter=form.separator, skipinitialspace=True, quoting=quoting)
+        rows: list[list[str]] = []
+        for row in reader:
+            if not "".join(row).strip(" \t\x1a"):
+                continue
+            if any(cell.strip() for cell in row[width:]) or any(form.names[len(row) :]):
+                raise InputError(
+                    f"{path.name} line {form.skip + reader.line_num} has {len(row)} cells, but the header has "
+                    f"{width}: {form.separator.join(row)[:80]!r}. Mend or remove that line."
+                )
+            rows.append((row + [""] * width)[:width])
+            if len(rows) == 20_000:
+                yield _batch(rows)
+                rows = []
+        if rows:
+            yield _batch(rows)
+
+
+def _batch(rows: list[list[str]]) -> Any:
+    columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
+    return pa.record_batch(columns, names=[str(index) for index in range(len(columns))])
+
+
+def _fast_batches(path: Path, form: Layout) -> Iterator[Any]:
+    names = [str(index) for index in range(len(form.names))]
+    with _open(path) as file:
+        yield from pyarrow.csv.open_csv(
+            file,
+            pyarrow.csv.ReadOptions(
+                use_threads=False, skip_rows=form.skip, column_names=names, encoding=form.encoding
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=form.separator, quote_char='"' if form.quoted else False, newlines_in_values=True
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+
+
+def batches(path: Path, form: Layout) -> Iterator[Any]:
+    """Batches of text cells. Their columns are named by position."""
+    try:
+        for _ in _fast_batches(path, form):
+            pass
+    except (pa.ArrowInvalid, UnicodeError):
+        return _tolerant_batches(path, form)
+    return _fast_batches(path, form)

@@ -1,0 +1,69 @@
+"""The forest on a GPU: cuDF holds the table and cuML grows the trees."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import cudf
+import numpy as np
+import treelite
+from cuml.ensemble import RandomForestClassifier, RandomForestRegressor
+
+from submit_trainer.flags import Options
+from submit_trainer.tables.dataset import Split
+from submit_trainer.tables.encoding import Floats
+from submit_trainer.trees.scores import MISSING_STAND_IN, TREELITE_FILE
+
+
+def _frame(features: Floats) -> Any:
+    filled = np.nan_to_num(features.astype(np.float32), nan=MISSING_STAND_IN)
+    return cudf.DataFrame({str(index): np.ascontiguousarray(column) for index, column in enumerate(filled.T)})
+
+
+class CudaForest:
+    """cuML cannot add trees to a forest, so each report's trees are a forest of their own, joined at the end."""
+
+    def __init__(
+        self, options: Options, classes: int, train: Split, test: Split, steps: int, gpu: bool
+    ) -> None:
+        self._options = options
+        self._classes = classes
+        self._train, self._test = _frame(train.features()), _frame(test.features())
+        labels = train.labels()
+        # cuML numbers the classes that it sees, so one missing from this fold would shift the rest.
+        self._present = np.unique(labels).astype(np.int32) if classes else None
+        self._labels = cudf.Series(labels.astype(np.int32 if classes else np.float32))
+        self._parts: list[Any] = []
+        self._grown = 0
+        self._sum: Any = 0.0
+
+    def grow(self, steps: int) -> Iterator[int]:
+        options, trees = self._options, steps - self._grown
+        forest = (RandomForestClassifier if self._classes else RandomForestRegressor)(
+            n_estimators=trees,
+            max_depth=options.hpo_max_depth,
+            max_features=float(options.hpo_max_features),  # an int would be a count
+            n_bins=options.hpo_num_bins,
+            random_state=options.seed + self._grown,
+            output_type="numpy",
+        )
+        forest.fit(self._train, self._labels)
+        votes = forest.predict_proba(self._test) if self._classes else forest.predict(self._test)
+        self._sum = self._sum + trees * np.asarray(votes, np.float32)
+        self._parts.append(forest.as_treelite())
+        self._grown = steps
+        yield steps
+
+    def predict(self) -> Floats:
+        mean: Floats = self._sum / self._grown
+        if self._present is None:
+            return mean
+        spread = np.zeros((len(mean), self._classes), np.float32)
+        spread[:, self._present] = mean
+        return spread
+
+    def save(self, folder: Path) -> str:
+        treelite.Model.concatenate(self._parts).serialize(str(folder / TREELITE_FILE))
+        if self._present is not None:
+            np.save(folder / "classes.npy", self._present)
+        return TREELITE_FILE

@@ -1,0 +1,81 @@
+"""`submit-wrapper COMMAND...`: runs the command, forwards signals, and logs its usage.
+
+Where SUBMIT_PROGRESS_URI is set, it also uploads hypertune's file there, for a steered search to read.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+from submit_trainer import storage, usage
+from submit_trainer.environment import PROGRESS_URI
+from submit_trainer.errors import TrainerError
+from submit_trainer.reporting import emit
+
+_UPLOAD_SECONDS = 3
+_FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+
+
+class _Uploader:
+    def __init__(self, uri: str, sampler: usage.Sampler) -> None:
+        self._uri = uri
+        self._sampler = sampler
+        self._file = Path(os.environ.get("CLOUD_ML_HP_METRIC_FILE", "/tmp/hypertune/output.metrics"))
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def _run(self) -> None:
+        while not self._done.wait(_UPLOAD_SECONDS):
+            self._upload()
+
+    def _upload(self) -> None:
+        reading = self._sampler.latest
+        text = self._file.read_text(errors="replace") if self._file.exists() else ""
+        with tempfile.NamedTemporaryFile("w") as file:
+            json.dump({"hypertune": text, "usage": reading and reading.figures()}, file)
+            file.flush()
+            try:
+                storage.put(Path(file.name), self._uri)
+            except TrainerError as error:
+                print(f"submit-wrapper: {error}", file=sys.stderr)
+
+    def finish(self) -> None:
+        self._done.set()
+        self._thread.join()
+        self._upload()
+
+
+def run(command: list[str]) -> int:
+    try:
+        child = subprocess.Popen(command)
+    except OSError as error:
+        print(f"submit-wrapper: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
+        return 127
+
+    def forward(number: int, _frame: object) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(child.pid, number)
+
+    for number in _FORWARDED:
+        signal.signal(number, forward)
+    sampler = usage.Sampler(
+        child.pid, lambda reading: emit(f"usage: {reading.describe()}", usage.USAGE_KEY, reading.figures())
+    )
+    uploader = _Uploader(uri, sampler) if (uri := os.environ.get(PROGRESS_URI)) else None
+    usage.await_exit(child.pid)
+    sampler.finish()
+    code = child.wait()
+    if uploader:
+        uploader.finish()
+    return code if code >= 0 else 128 - code
+
+
+if __name__ == "__main__":
+    sys.exit(run(sys.argv[1:]) if sys.argv[1:] else "usage: submit-wrapper COMMAND...")
