@@ -7,6 +7,11 @@ from dataclasses import dataclass
 from submit_trainer.errors import InputError
 
 GPUS_REQUESTED = "SUBMIT_GPUS"
+TRIAL = "SUBMIT_TRIAL"
+METRIC = "SUBMIT_METRIC"
+TARGET = "SUBMIT_TARGET"
+REHEARSAL = "SUBMIT_REHEARSAL"
+USAGE_SECONDS = "SUBMIT_USAGE_SECONDS"
 PROGRESS_URI = "SUBMIT_PROGRESS_URI"
 
 
@@ -38,8 +43,6 @@ def cluster() -> Cluster:
         spec = json.loads(text)
         pools, task = spec["cluster"], spec["task"]
         ranks = {"workerpool0": 0, "workerpool1": 1 + int(task["index"])}
-        return Cluster(
-            1 + len(pools.get("workerpool1", [])), ranks.get(task["type"]), pools["workerpool0"][0]
-        )
+        return Cluster(1 + len(pools.get("workerpool1", [])), ranks.get(task["type"]), pools["workerpool0"][0])
     except (ValueError, LookupError, TypeError) as error:
         raise InputError(f"CLUSTER_SPEC is not in Vertex's form ({error!r}): {text[:200]}") from error

@@ -46,9 +46,7 @@ def wanted(compute_type: str) -> bool:
     if handles():
         return True
     if attached():
-        raise unusable(
-            "the NVIDIA driver library does not load. Is /usr/local/nvidia/lib64 on LD_LIBRARY_PATH?"
-        )
+        raise unusable("the NVIDIA driver library does not load. Is /usr/local/nvidia/lib64 on LD_LIBRARY_PATH?")
     asker = "the job requested a GPU" if requested else "--compute-type=GPU was given"
     raise unusable(f"{asker}, but no NVIDIA device is visible.")
 

@@ -29,9 +29,7 @@ class SavedModel:
         try:
             self.metadata: dict[str, Any] = json.loads((self._folder / METADATA).read_text(encoding="utf-8"))
         except (OSError, ValueError) as error:
-            raise InputError(
-                f"{folder} is not a model folder: cannot read its {METADATA} ({error})."
-            ) from error
+            raise InputError(f"{folder} is not a model folder: cannot read its {METADATA} ({error}).") from error
         if self.metadata["format"] > FORMAT_VERSION:
             raise InputError(f"{folder} was saved by a newer version. Upgrade to open it.")
         if "features" not in self.metadata:
@@ -42,9 +40,7 @@ class SavedModel:
             try:
                 import treelite
             except ImportError as error:
-                raise TrainerError(
-                    "a forest trained on a GPU needs Treelite: pip install treelite"
-                ) from error
+                raise TrainerError("a forest trained on a GPU needs Treelite: pip install treelite") from error
             self._model = treelite.Model.deserialize(path)
         else:
             import xgboost
@@ -73,9 +69,7 @@ class SavedModel:
         """One answer for each row, in the label's own terms. Columns are matched by name."""
         classes, answers = self.encoding.label.values, []
         for batch in self._batches(table):
-            answers += scores.answers(
-                self._output(self.encoding.matrix(batch)), self.encoding.classes
-            ).tolist()
+            answers += scores.answers(self._output(self.encoding.matrix(batch)), self.encoding.classes).tolist()
         if classes is None:
             return answers
         if self.encoding.label.reader == "yes/no":
@@ -101,9 +95,7 @@ class SavedModel:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="submit-predict", description="Print a prediction for each row, as CSV."
-    )
+    parser = argparse.ArgumentParser(prog="submit-predict", description="Print a prediction for each row, as CSV.")
     parser.add_argument("model", help="the folder that training or `submit fetch` wrote")
     parser.add_argument("table", help="a CSV, Parquet or ORC file with the model's feature columns")
     arguments = parser.parse_args()

@@ -1,27 +1,15 @@
 """What the trainer tells the outside while it works: the metric and its pace."""
 
-import json
 import math
 import os
-import sys
 import time
-from collections.abc import Mapping
 
 import hypertune
 
+from submit_trainer.environment import TARGET
 from submit_trainer.errors import InputError, TrainerError
-
-PACE_KEY = "submit_pace"
-_RESERVED_TAGS = ("checkpoint_path", "global_step", "timestamp", "trial")
-
-
-def emit(message: str, key: str, figures: Mapping[str, object]) -> None:
-    """Print a line that Cloud Logging keeps as structured data; a terminal gets just the words."""
-    line = (
-        message if sys.stdout.isatty() else json.dumps({"severity": "INFO", "message": message, key: figures})
-    )
-    sys.stdout.write(line + "\n")
-    sys.stdout.flush()
+from submit_trainer.measurements import RESERVED_TAGS
+from submit_trainer.structured import emit
 
 
 class Metric:
@@ -32,7 +20,7 @@ class Metric:
                 f"the job waits for the metric {expected!r}, but the trainer reports {tag!r}. "
                 f"Tune {tag!r}, or pass --metric-tag={expected}."
             )
-        if tag in _RESERVED_TAGS:
+        if tag in RESERVED_TAGS:
             raise InputError(f"--metric-tag cannot be {tag!r}: hypertune uses that name itself.")
         self.tag = tag
         try:
@@ -46,6 +34,10 @@ class Metric:
             raise TrainerError(f"training diverged: {self.tag} is {value} at step {step}. Lower --hpo-lr.")
         self._tuner.report_hyperparameter_tuning_metric(self.tag, value, global_step=step)
         print(f"step {step}: {self.tag} = {value:.5f}", flush=True)
+
+    def meets_target(self, value: float) -> bool:
+        """A recurring job trains only until its metric is good enough."""
+        return TARGET in os.environ and value >= float(os.environ[TARGET])
 
 
 class Pace:
@@ -67,8 +59,6 @@ class Pace:
         self._due = now + min(60, max(2, (now - start) / 4))
         seconds = (now - start) / (step - first_step)
         emit(
-            f"step {step} of {self._total}: {seconds:.3g} s a step, "
-            f"{seconds * (self._total - step):.0f} s remaining",
-            PACE_KEY,
-            {"step": step, "total": self._total, "seconds_per_step": seconds},
+            f"step {step} of {self._total}: {seconds:.3g} s a step, {seconds * (self._total - step):.0f} s remaining",
+            pace={"step": step, "total": self._total, "seconds_per_step": seconds},
         )

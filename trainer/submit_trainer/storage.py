@@ -95,9 +95,7 @@ def find(location: str, pattern: str | None = None) -> list[str]:
         return [target]
     inside = [name for name in names if name.startswith(folder + "/") and _visible(name[len(folder) + 1 :])]
     tail = target[len(folder) :]
-    found = sorted(
-        name for name in inside if not is_pattern or fnmatch.fnmatchcase(name[len(folder) :], tail)
-    )
+    found = sorted(name for name in inside if not is_pattern or fnmatch.fnmatchcase(name[len(folder) :], tail))
     if not found:
         raise InputError(f"there is no file at {target}. Check --data-input-path and --data-name.")
     return found

@@ -11,8 +11,8 @@ from typing import Any
 import psutil
 
 from submit_trainer import gpus
+from submit_trainer.environment import USAGE_SECONDS
 
-USAGE_KEY = "submit_usage"
 _IDLE_PERCENT = 5
 _IDLE_SECONDS = 60
 
@@ -159,7 +159,7 @@ class Sampler:
         self.latest: Reading | None = None
         self._meter = Meter(pid)
         self._announce = announce
-        self._period = period or float(os.environ.get("SUBMIT_USAGE_SECONDS", 30))
+        self._period = period or float(os.environ.get(USAGE_SECONDS, 30))
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()

@@ -13,20 +13,31 @@ import tempfile
 import threading
 from pathlib import Path
 
-from submit_trainer import storage, usage
-from submit_trainer.environment import PROGRESS_URI
+from submit_trainer import measurements, storage, usage
+from submit_trainer.environment import METRIC, PROGRESS_URI, TRIAL
 from submit_trainer.errors import TrainerError
-from submit_trainer.reporting import emit
+from submit_trainer.structured import emit
 
 _UPLOAD_SECONDS = 3
 _FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def _reports() -> str:
+    return measurements.read(Path(os.environ.get("CLOUD_ML_HP_METRIC_FILE", "/tmp/hypertune/output.metrics")))
+
+
+def _announce(reading: usage.Reading) -> None:
+    # Vertex keeps no metric for a job that is not a search, so the log carries it.
+    reports = measurements.Reports(os.environ.get("CLOUD_ML_HP_METRIC_TAG"))
+    reports.add(_reports())
+    last = reports.curve[-1][1] if reports.curve else None
+    emit(f"usage: {reading.describe()}", usage=reading.figures(), value=last)
 
 
 class _Uploader:
     def __init__(self, uri: str, sampler: usage.Sampler) -> None:
         self._uri = uri
         self._sampler = sampler
-        self._file = Path(os.environ.get("CLOUD_ML_HP_METRIC_FILE", "/tmp/hypertune/output.metrics"))
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -37,9 +48,8 @@ class _Uploader:
 
     def _upload(self) -> None:
         reading = self._sampler.latest
-        text = self._file.read_text(errors="replace") if self._file.exists() else ""
         with tempfile.NamedTemporaryFile("w") as file:
-            json.dump({"hypertune": text, "usage": reading and reading.figures()}, file)
+            json.dump({"hypertune": _reports(), "usage": reading and reading.figures()}, file)
             file.flush()
             try:
                 storage.put(Path(file.name), self._uri)
@@ -53,6 +63,10 @@ class _Uploader:
 
 
 def run(command: list[str]) -> int:
+    # A steered trial is a CustomJob, to which Vertex gives no tuning variables.
+    for ours, vertexs in ((TRIAL, "CLOUD_ML_TRIAL_ID"), (METRIC, "CLOUD_ML_HP_METRIC_TAG")):
+        if ours in os.environ:
+            os.environ[vertexs] = os.environ[ours]
     try:
         child = subprocess.Popen(command)
     except OSError as error:
@@ -65,9 +79,7 @@ def run(command: list[str]) -> int:
 
     for number in _FORWARDED:
         signal.signal(number, forward)
-    sampler = usage.Sampler(
-        child.pid, lambda reading: emit(f"usage: {reading.describe()}", usage.USAGE_KEY, reading.figures())
-    )
+    sampler = usage.Sampler(child.pid, _announce)
     uploader = _Uploader(uri, sampler) if (uri := os.environ.get(PROGRESS_URI)) else None
     usage.await_exit(child.pid)
     sampler.finish()

@@ -7,9 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_MISSING = pa.array(
-    ["", "-", "--", "?", ".", "na", "n/a", "nan", "null", "#n/a", "#div/0!", "#value!", "<na>", "\\n"]
-)
+_MISSING = pa.array(["", "-", "--", "?", ".", "na", "n/a", "nan", "null", "#n/a", "#div/0!", "#value!", "<na>", "\\n"])
 _TRUE = pa.array(["yes", "true", "y", "t", "wahr", "ja", "oui", "vrai"])
 _FALSE = pa.array(["no", "false", "n", "f", "falsch", "nein", "non", "faux"])
 _NO_TEXT = pa.scalar(None, pa.string())

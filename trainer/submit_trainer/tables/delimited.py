@@ -58,9 +58,7 @@ def _encoding(path: Path, head: bytes) -> str:
 
 def _cells(line: str, separator: str) -> list[str]:
     try:
-        return [
-            cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        ]
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
     except csv.Error:
         return line.split(separator)
 
@@ -100,9 +98,7 @@ def layout(path: Path) -> Layout:
         is_full = sum(map(bool, row)) >= max(min(2, fullest), fullest * 0.6, 1)
         if is_full and len(row) >= width - 1 and not lines[number].startswith(("sep=", "# ")):
             if all(re.fullmatch(r"[-+]?[\d.,]*", cell) for cell in row) and row[:2] != ["0", "1"]:
-                raise InputError(
-                    f"{path.name} line {number + 1} holds numbers, not headings. Add a header row."
-                )
+                raise InputError(f"{path.name} line {number + 1} holds numbers, not headings. Add a header row.")
             names = row + [""] * (width - len(row))
             return Layout(encoding, separator, _quotes_are_syntax(lines, separator), number + 1, names)
     raise InputError(f"{path.name} is empty." if not fullest else f"{path.name} has no header row.")
@@ -114,7 +110,7 @@ def _tolerant_batches(path: Path, form: Layout) -> Iterator[Any]:
     with io.TextIOWrapper(_open(path), form.encoding, "replace", newline="") as file:
         for _ in range(form.skip):
             file.readline()
-        quoting = csv.QUOTE_MINIMAL if form.quoted else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if form.quoted else csv.QUOTE_NONE
         reader = csv.reader(file, delimiter=form.separator, skipinitialspace=True, quoting=quoting)
         rows: list[list[str]] = []
         for row in reader:
@@ -143,9 +139,7 @@ def _fast_batches(path: Path, form: Layout) -> Iterator[Any]:
     with _open(path) as file:
         yield from pyarrow.csv.open_csv(
             file,
-            pyarrow.csv.ReadOptions(
-                use_threads=False, skip_rows=form.skip, column_names=names, encoding=form.encoding
-            ),
+            pyarrow.csv.ReadOptions(use_threads=False, skip_rows=form.skip, column_names=names, encoding=form.encoding),
             pyarrow.csv.ParseOptions(
                 delimiter=form.separator, quote_char='"' if form.quoted else False, newlines_in_values=True
             ),

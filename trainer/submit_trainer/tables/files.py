@@ -27,9 +27,7 @@ def key(name: str) -> str:
 
 
 def find_column(names: list[str], wanted: str, source: str, flag: str = "") -> str:
-    matches = [name for name in names if name == wanted] or [
-        name for name in names if key(name) == key(wanted)
-    ]
+    matches = [name for name in names if name == wanted] or [name for name in names if key(name) == key(wanted)]
     if len(matches) != 1:
         shown = ", ".join(names[:60]) + (", ..." if len(names) > 60 else "")
         advice = f" Name one with {flag}." if flag else ""

@@ -80,9 +80,7 @@ class Survey:
         for name, tally in self._tallies.items():
             column = batch[files.find_column(list(batch), name, where)]
             if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
-                raise InputError(
-                    f"column {name!r} of {where} holds {column.type}. Flatten it or leave it out."
-                )
+                raise InputError(f"column {name!r} of {where} holds {column.type}. Flatten it or leave it out.")
             tally.add(column, where, first_row, name == self._label)
 
     def merge(self, other: "Survey") -> None:
@@ -92,9 +90,7 @@ class Survey:
             self._label, self._tallies = other._label, other._tallies
             return
         for name, tally in self._tallies.items() if other._tallies else ():
-            tally.merge(
-                other._tallies[files.find_column(list(other._tallies), name, "another worker's data")]
-            )
+            tally.merge(other._tallies[files.find_column(list(other._tallies), name, "another worker's data")])
 
     def _reader(self, name: str) -> str:
         tally = self._tallies[name]
@@ -137,9 +133,7 @@ class Survey:
         reader = self._reader(name)
         if reader == "text":
             if task == "regression":
-                raise InputError(
-                    f"--task=regression needs numbers, but {name!r} has {min(tally.distinct)!r}."
-                )
+                raise InputError(f"--task=regression needs numbers, but {name!r} has {min(tally.distinct)!r}.")
             classes: list[Any] = Column.distinct_text(tally.distinct)
         else:
             texts = pa.array([value for value in tally.distinct if isinstance(value, str)], pa.string())

@@ -34,12 +34,8 @@ class _Batches(xgboost.DataIter):
 
 
 class _Learner:
-    def __init__(
-        self, options: Options, train: Split, test: Split, gpu: bool, settings: dict[str, Any]
-    ) -> None:
-        self._train = xgboost.QuantileDMatrix(
-            _Batches(train), max_bin=options.hpo_num_bins, nthread=threads()
-        )
+    def __init__(self, options: Options, train: Split, test: Split, gpu: bool, settings: dict[str, Any]) -> None:
+        self._train = xgboost.QuantileDMatrix(_Batches(train), max_bin=options.hpo_num_bins, nthread=threads())
         self._test = test.features()
         self._grown = self._scored = 0
         shared = {
@@ -70,9 +66,7 @@ class _Learner:
 
 
 class Boosting(_Learner):
-    def __init__(
-        self, options: Options, classes: int, train: Split, test: Split, steps: int, gpu: bool
-    ) -> None:
+    def __init__(self, options: Options, classes: int, train: Split, test: Split, steps: int, gpu: bool) -> None:
         objective = {0: "reg:squarederror", 2: "binary:logistic"}.get(classes, "multi:softprob")
         settings = {
             "objective": objective,
@@ -81,9 +75,7 @@ class Boosting(_Learner):
             "lambda": options.hpo_lambda,
             "gamma": options.hpo_gamma,
         }
-        super().__init__(
-            options, train, test, gpu, settings | ({"num_class": classes} if classes > 2 else {})
-        )
+        super().__init__(options, train, test, gpu, settings | ({"num_class": classes} if classes > 2 else {}))
         self._binary = classes == 2
         self._margin: Floats | None = None
 
@@ -104,9 +96,7 @@ class Forest(_Learner):
     Each leaf holds its mean divided by the number of trees, so the saved model's plain sum is the average.
     """
 
-    def __init__(
-        self, options: Options, classes: int, train: Split, test: Split, steps: int, gpu: bool
-    ) -> None:
+    def __init__(self, options: Options, classes: int, train: Split, test: Split, steps: int, gpu: bool) -> None:
         settings = {
             "objective": "reg:squarederror",
             "eta": 1 / steps,
@@ -114,9 +104,7 @@ class Forest(_Learner):
             "base_score": 0,
             "colsample_bynode": options.hpo_max_features,
         }
-        super().__init__(
-            options, train, test, gpu, settings | ({"num_class": classes} if classes > 2 else {})
-        )
+        super().__init__(options, train, test, gpu, settings | ({"num_class": classes} if classes > 2 else {}))
         labels = train.labels()[:, None]
         self._targets = labels == np.arange(classes) if classes > 2 else labels
         self._random = np.random.default_rng([options.seed, xgboost.collective.get_rank()])

@@ -23,9 +23,7 @@ def _frame(features: Floats) -> Any:
 class CudaForest:
     """cuML cannot add trees to a forest, so each report's trees are a forest of their own, joined at the end."""
 
-    def __init__(
-        self, options: Options, classes: int, train: Split, test: Split, steps: int, gpu: bool
-    ) -> None:
+    def __init__(self, options: Options, classes: int, train: Split, test: Split, steps: int, gpu: bool) -> None:
         self._options = options
         self._classes = classes
         self._train, self._test = _frame(train.features()), _frame(test.features())

@@ -89,9 +89,7 @@ def _load(options: Options, crew: Team, scratch: Path) -> tuple[Encoding, list[C
         shard=everything if by_file else share,
     )
     kind = f"{encoding.classes} classes" if encoding.classes else "regression"
-    print(
-        f"Read {sum(len(chunk.labels) for chunk in chunks):,} rows, {len(encoding.features)} features; {kind}."
-    )
+    print(f"Read {sum(len(chunk.labels) for chunk in chunks):,} rows, {len(encoding.features)} features; {kind}.")
     return encoding, chunks
 
 
@@ -114,9 +112,7 @@ def _train(options: Options, crew: Team, scratch: Path) -> None:
     for fold in range(options.cv_folds):
         train_rows, test_rows = Split(chunks, fold, held_out=False), Split(chunks, fold, held_out=True)
         if not len(train_rows) or not len(test_rows):
-            raise InputError(
-                "there are too few labelled rows to hold some out. Give more, or raise --sample."
-            )
+            raise InputError("there are too few labelled rows to hold some out. Give more, or raise --sample.")
         learner = make_learner(options, encoding.classes, train_rows, test_rows, steps, gpu)
         labels = test_rows.labels()
         for step in _report_steps(steps):

@@ -28,9 +28,7 @@ class Team:
         """Every machine's value, in rank order."""
         if self.size == 1:
             return [value]
-        values = [
-            collective.broadcast(value if rank == self.rank else None, rank) for rank in range(self.size)
-        ]
+        values = [collective.broadcast(value if rank == self.rank else None, rank) for rank in range(self.size)]
         self.last_heard = time.monotonic()
         return values
 
