@@ -1,0 +1,1 @@
+"""Text to a Job in each dialect, and a Job back to text."""

@@ -1,0 +1,206 @@
+"""A config in any dialect, with its overrides, to a checked Job."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from submitter.errors import ConfigError, Problem
+from submitter.formats import legacy, native, placeholders, text, vertex
+from submitter.formats.nodes import Node, Report
+from submitter.job import checks, hardware_checks, program
+from submitter.job.fields import plain
+from submitter.job.findings import Finding
+from submitter.job.model import BackendName, Job
+from submitter.job.space import walk
+
+
+class Dialect(Protocol):
+    def recognises(self, root: Node) -> bool: ...
+
+    def translate(self, root: Node, report: Report) -> Node:
+        """The same job under native keys, each value still knowing where it was typed."""
+
+
+DIALECTS: dict[str, Dialect] = {"legacy": legacy, "vertex": vertex, "native": native}
+# While a key is invalid, the rules that read it would blame these neighbours instead.
+_READERS = {
+    "accelerator": ("machine", "args"),
+    "machine": ("accelerator",),
+    "command": ("args", "image", "search"),
+    "image": ("args", "search"),
+    "args": ("image", "search"),
+    "inputs": ("args",),
+}
+
+
+@dataclass(frozen=True)
+class Config:
+    job: Job
+    dialect: str = "native"
+    notes: list[Problem] = field(default_factory=list)
+    """What was changed, assumed or left behind, and warnings."""
+
+    def backend(self) -> tuple[BackendName, str]:
+        """Where the job runs, and why. The environment has no say, so it never makes a run a paid one."""
+        if self.job.backend:
+            return self.job.backend, "as asked"
+        if self.job.project:
+            return "vertex", "a project is given"
+        if self.dialect != "native":
+            return "vertex", f"this is a {self.dialect} config"
+        if not program.is_built(self.job.primary):
+            return "vertex", "the image is a URI"
+        return "local", "no project is given"
+
+
+def _clashes(job: Job) -> Iterator[Finding]:
+    scheduling = job.vertex.get("scheduling") or {}
+    if job.output and "baseOutputDirectory" in job.vertex:
+        yield Finding(("output",), "clashes with baseOutputDirectory. Keep one of the two.")
+    if job.spot and "strategy" in scheduling:
+        yield Finding(("spot",), "clashes with scheduling.strategy. Keep one of the two.")
+    if job.budget_usd and scheduling.get("disableRetries") is False:
+        yield Finding(("budget_usd",), "cannot be kept with retries on. Remove scheduling.disableRetries.")
+    if "baseOutputDirectory" in job.vertex:
+        yield Finding(("vertex", "baseOutputDirectory"), "every run of this config writes to this one folder.", False)
+
+
+def _anchored(job: Job, folder: Path) -> Job:
+    """The job with absolute local paths, so that it means the same from any working directory."""
+
+    def absolute(path: str | None) -> str | None:
+        if path is None or path.startswith(("gs://", "/gcs/")):
+            return path
+        return os.path.normpath(folder / os.path.expanduser(path))
+
+    changes: dict[str, Any] = {key: absolute(getattr(job, key)) for key in ("requirements", "dockerfile", "output")}
+    changes["source"] = absolute(job.source)
+    changes["inputs"] = {name: absolute(location) for name, location in job.inputs.items()}
+    for key in ("requirements", "dockerfile"):  # these may be named from the source folder too
+        inside = job.source and getattr(job, key) and os.path.join(changes["source"], getattr(job, key))
+        if inside and not os.path.exists(changes[key]) and os.path.exists(inside):
+            changes[key] = inside
+    data = program.flag_value(job.args, program.DATA_FLAG)
+    if data and program.may_run_trainer(job, job.primary):
+        changes["args"] = program.arguments(job.primary, {program.DATA_FLAG: absolute(data) or data})
+    if not job.source and (job.dockerfile or (job.command and program.is_built(job.primary))):
+        changes["source"] = os.path.dirname(changes["dockerfile"]) if job.dockerfile else str(folder)
+    return job.model_copy(update=changes)
+
+
+def _missing_files(job: Job) -> Iterator[Finding]:
+    if job.source and not os.path.isdir(job.source):
+        yield Finding(("source",), f"there is no folder {job.source}.")
+    for key in ("requirements", "dockerfile"):
+        if (path := getattr(job, key)) and not os.path.isfile(path):
+            yield Finding((key,), f"there is no file {path}.")
+    for flag, location in program.inputs(job).items():
+        if not location.startswith(("gs://", "/gcs/")) and not os.path.exists(location):
+            yield Finding(("inputs", flag[2:]) if job.inputs else ("args",), f"there is nothing at {location}.")
+    data, name = (
+        program.inputs(job).get(program.DATA_FLAG),
+        program.flag_value(job.primary.args, "--data-name"),
+    )
+    if program.runs_trainer(job, job.primary) and name and name.lower() not in program.BUILT_IN_DATA:
+        if not data:
+            yield Finding(("args",), f"{name} is not built in. Name its folder with {program.DATA_FLAG}.")
+        elif os.path.isdir(data) and not (Path(data, name).exists() or any(Path(data).glob(name.strip("/") or "*"))):
+            yield Finding(("args",), f"nothing in {data} matches --data-name={name}.")
+
+
+def _note_sorting(tree: Node, job: Job, report: Report) -> None:
+    for name, parameter in walk(job.search.parameters) if job.search else ():
+        typed: Node | None = tree
+        for step in ("search", "parameters", name, "values"):
+            typed = typed and typed.child(step)
+        if typed and parameter.type == "discrete" and [float(v.text) for v in typed.items] != parameter.values:
+            report.note(typed, "sorted into ascending order, as Vertex requires.")
+
+
+def _native_tree(root: Node, settings: Mapping[str, str], report: Report) -> tuple[str, Node]:
+    name, dialect = next(entry for entry in DIALECTS.items() if entry[1].recognises(root))
+    tree = dialect.translate(root, report)
+    for key, value in settings.items():
+        flag = f"--{key}" if key in ("image", "project", "region", "backend") else "--set"
+        tree = native.override(tree, key, value, flag)
+    report.notes += [note for key, note in report.assumed.items() if key not in settings]
+    if name == "legacy":
+        tree = legacy.settle_package(tree, report)
+    if name != "native" and not tree.child("image") and not tree.child("dockerfile"):
+        report.error(root, "names no image. Give one with --image: a URI, or cpu, rapids or tensorflow.")
+    return name, tree
+
+
+def load(
+    path: str | os.PathLike[str],
+    settings: Mapping[str, str] | None = None,
+    variables: Mapping[str, str] | None = None,
+    *,
+    converting: bool = False,
+) -> Config:
+    """Raises ConfigError with every problem. A conversion swaps retired GPUs and leaves paths as typed."""
+    file, report = Path(path), Report()
+    root = text.parse(text.read(file), str(file))
+    if not root.mapping:
+        what = "is empty" if not root.value else "should be a mapping of keys to values"
+        raise ConfigError([root.problem(f"{what}. `submit init` writes an example.")])
+    return _finish(
+        placeholders.fill(root, variables or {}, report), file, settings or {}, report, converting=converting
+    )
+
+
+def reload(job: Job, settings: Mapping[str, str]) -> Config:
+    """Check a job that did not come from a file. Its relative paths start at the working directory."""
+    root = native.from_mapping(job.to_native(), "the job").map_text(lambda node: replace(node, line=None))
+    return _finish(root, Path(job.name.replace("/", "-")), settings, Report(), converting=False)
+
+
+def places_only(settings: Mapping[str, str]) -> Job:
+    """For verbs that take a project, region or image but run nothing: those settings, checked."""
+    report, tree = Report(), Node({})
+    for key, value in settings.items():
+        tree = native.override(tree, key, value, f"--{key}")
+    job = native.build(tree, report)[0] or Job()
+    findings = [*checks.names(job), *hardware_checks.check(job)]
+    if errors := report.errors + [tree.problem(finding.message, finding.path) for finding in findings if finding.fatal]:
+        raise ConfigError(replace(error, key="") for error in errors)
+    return job
+
+
+def _finish(root: Node, file: Path, settings: Mapping[str, str], report: Report, *, converting: bool) -> Config:
+    dialect, tree = _native_tree(root, settings, report)
+    if not tree.child("name"):
+        tree = native.override(tree, "name", file.stem.lstrip("[{")[:128], "the file's name")
+    placeholders.report_unfilled(tree, report)
+    explained = {problem.key for problem in report.errors}
+    later = Report(notes=report.notes)
+    job, broken = native.build(tree, later)
+    if job:
+        job, findings = (
+            hardware_checks.without_retired(job) if converting else (_anchored(job, file.absolute().parent), [])
+        )
+        findings += [*checks.check(job), *_clashes(job), *([] if converting else _missing_files(job))]
+        _note_sorting(tree, job, report)
+        muted = broken.union(*(_READERS.get(key, ()) for key in broken))
+        for finding in findings:
+            if plain(str(finding.path[0])) not in muted:
+                (later.errors if finding.fatal else report.notes).append(tree.problem(finding.message, finding.path))
+    # One message for each place: a placeholder is not also a malformed name.
+    errors = report.errors + [problem for problem in later.errors if problem.key not in explained]
+    if errors or job is None:
+        raise ConfigError(errors)
+    return Config(job, dialect, sorted(dict.fromkeys(report.notes), key=lambda note: note.line or 0))
+
+
+def from_service(body: Mapping[str, Any], project: str, region: str) -> Job:
+    """A job as Vertex describes it. Vertex has accepted it, so our checks do not apply."""
+    report = Report()
+    root = native.from_mapping({key: value for key, value in body.items() if key != "trials"}, "Vertex")
+    job = native.build(vertex.translate(root, report), report)[0] or Job()
+    # Its variables may be secrets, which the record never holds.
+    pools = {role: pool.model_copy(update={"env": None}) for role, pool in job.pools if pool}
+    return job.model_copy(
+        update={"project": project, "region": region, "env": {}, "pools": job.pools.model_copy(update=pools)}
+    )

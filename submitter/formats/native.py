@@ -1,0 +1,192 @@
+"""The native dialect, which every other one is translated into: a tree of nodes to a Job."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from submitter.errors import ConfigError, Problem
+from submitter.formats import passthrough, text
+from submitter.formats.nodes import Fields, Node, Report, unknown_key
+from submitter.job.fields import Model, plain
+from submitter.job.findings import KeyPath
+from submitter.job.model import Accelerator, Disk, Job, Package, Pool, Pools, Recurring
+from submitter.job.space import Condition, Parameter, Search
+
+_HOMES: dict[str, type[Model]] = {
+    "at the top level": Job,
+    "under search": Search,
+    "under recurring": Recurring,
+    "under pools": Pools,
+    "under a parameter": Parameter,
+}
+_MODELS: dict[str, type[Model]] = {
+    "search": Search,
+    "recurring": Recurring,
+    "pools": Pools,
+    "accelerator": Accelerator,
+    "disk": Disk,
+    "package": Package,
+}
+_ENTRIES: dict[str, type[Model]] = {"parameters": Parameter, "conditional": Condition, "pools": Pool}
+# What each `vertex` block may not hold, with the key that sets it instead.
+_MODELLED = {
+    "CustomJobSpec": {
+        "workerPoolSpecs": "pools",
+        "serviceAccount": "service_account",
+        "scheduling.timeout": "timeout",
+    },
+    "WorkerPoolSpec": {
+        "replicaCount": "replicas",
+        "machineSpec.machineType": "machine",
+        "machineSpec.acceleratorType": "accelerator",
+        "machineSpec.acceleratorCount": "accelerator",
+        "diskSpec": "disk",
+        "containerSpec": "image, command, args or env",
+        "pythonPackageSpec": "package",
+    },
+    "StudySpec": {
+        "parameters": "parameters",
+        "algorithm": "algorithm",
+        "measurementSelectionType": "measurement",
+        "metrics.0.metricId": "metric",
+        "metrics.0.goal": "goal",
+    },
+}
+
+
+def recognises(root: Node) -> bool:
+    return True
+
+
+def translate(root: Node, report: Report) -> Node:
+    return replace(root, value={key: node for key, node in root.mapping.items() if key != "$schema"})
+
+
+def override(root: Node, key: str, value: str, flag: str) -> Node:
+    """The tree with one dotted key set. A list or mapping may be given in YAML's flow style."""
+    leaf = Node(None if value in ("", "null") else value, flag, key=key)
+    if value.startswith(("[", "{")):
+        leaf = leaf.holding(text.parse(value, f"{flag} {key}").data())
+
+    def put(node: Node, steps: list[str]) -> Node:
+        if not steps:
+            return leaf
+        if isinstance(node.value, list) and steps[0].isdecimal() and int(steps[0]) <= len(node.value):
+            index, items = int(steps[0]), [*node.value, replace(leaf, value=None)]
+            return replace(node, value=[*items[:index], put(items[index], steps[1:]), *node.value[index + 1 :]])
+        name = node.spelling(steps[0]) or steps[0]
+        child = node.mapping.get(name) or replace(leaf, value=None)
+        if plain(name) == "accelerator" and child.text and steps[1:]:
+            child = child.holding({"type": child})
+        return replace(node, value=node.mapping | {name: put(child, steps[1:])})
+
+    return put(root, key.split(".")[: text.MAX_DEPTH])
+
+
+def _model_at(path: KeyPath) -> type[Model]:
+    if len(path) >= 2 and path[-2] in _ENTRIES:
+        return _ENTRIES[str(path[-2])]
+    return _MODELS.get(str(path[-1]), Job) if path else Job
+
+
+def _explain(root: Node, error: ErrorDetails) -> Problem:
+    path, kind = error["loc"], error["type"]
+    if kind == "extra_forbidden":
+        homes = [(home, model.model_fields) for home, model in _HOMES.items()]
+        return root.problem(unknown_key(str(path[-1]), _model_at(path[:-1]).model_fields, homes), path)
+    if kind == "missing":
+        return root.problem(f"needs {path[-1]}. Add it, or pass --set {'.'.join(map(str, path))}=VALUE.", path)
+    message = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if kind in ("model_type", "dict_type"):
+        message = "should be a mapping of keys to values"
+    elif kind == "too_short":
+        message = f"needs at least {error['ctx']['min_length']} item(s)"
+    elif kind == "string_type" and isinstance(error["input"], dict | list):
+        message = "should be text. Quote it if it holds ': ' or starts with a bracket"
+    elif kind != "value_error" and isinstance(error["input"], str):
+        message += f", not {error['input'][:60]!r}"
+    return root.problem(message + ".", path)
+
+
+def _blocks(node: Node, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Node, str]]:
+    """Each `vertex` block, with the API type whose fields it holds."""
+    inside_parameters = bool(path) and plain(str(path[-1])) == "parameters"
+    for step, child in node.mapping.items() or enumerate(node.value if isinstance(node.value, list) else ()):
+        if plain(str(step)) == "vertex" and not inside_parameters:
+            top = plain(str(path[0])) if path else ""
+            search = "StudySpec" if len(path) == 1 else "StudySpec.ParameterSpec"
+            yield (*path, step), child, {"": "CustomJobSpec", "pools": "WorkerPoolSpec"}.get(top, search)
+        elif path or plain(str(step)) in ("pools", "search"):
+            yield from _blocks(child, (*path, step))
+
+
+def _job_block(block: Node, report: Report) -> tuple[Node, dict[str, Any]]:
+    """The fields of the job's spec, and the one field that sits above it. Nesting as the API does is fine."""
+    fields = Fields(block, report)
+    encryption = fields.take("encryptionSpec")
+    spec = fields.inside("jobSpec").rest() | fields.inside("trialJobSpec").rest()
+    for modelled, key in (("displayName", "name"), ("labels", "labels")):
+        if clash := fields.take(modelled):
+            report.error(clash, f"clashes with a key of our own. Set {key} instead.")
+    above = {"encryptionSpec": passthrough.checked(encryption, "EncryptionSpec", report)} if encryption else {}
+    return block.holding(spec | fields.rest()), above
+
+
+def _checked_block(block: Node, message: str, report: Report) -> dict[str, Any]:
+    block, above = _job_block(block, report) if message == "CustomJobSpec" else (block, {})
+    modelled = _MODELLED.get(message) or dict.fromkeys(
+        ("parameterId", "scaleType", "conditionalParameterSpecs"), "it on the parameter"
+    )
+    for dotted, key in modelled.items():
+        found: Node | None = block
+        for step in dotted.split("."):
+            found = found and found.child(int(step) if step.isdecimal() else step)
+        if found and found.value is not None:
+            report.error(found, f"clashes with a key of our own. Set {key} instead.")
+    return passthrough.checked(block, message, report) | above
+
+
+def _typed_data(root: Node, report: Report) -> dict[str, Any]:
+    data: dict[str, Any] = root.data()
+    for path, block, message in _blocks(root):
+        if block.value:
+            holder: Any = data
+            for step in path[:-1]:
+                holder = holder[step]
+            holder[path[-1]] = _checked_block(block, message, report)
+    return data
+
+
+def build(root: Node, report: Report) -> tuple[Job | None, set[str]]:
+    """The job, without any top-level key that is invalid, so that the rest can be checked too; and those keys."""
+    data, broken = _typed_data(root, report), set()
+    try:
+        return Job.model_validate(data), set()
+    except ValidationError as failure:
+        for error in failure.errors(include_url=False):
+            report.errors.append(_explain(root, error))
+            broken.add(plain(str(error["loc"][0])) if error["loc"] else "")
+    if "" in broken:
+        return None, broken
+    return Job.model_validate({key: value for key, value in data.items() if plain(key) not in broken}), broken
+
+
+def from_mapping(data: Mapping[str, Any], source: str) -> Node:
+    try:
+        return text.parse(json.dumps(data), source)
+    except TypeError as error:
+        raise ConfigError([Problem(str(error), source=source)]) from error
+
+
+def dump(job: Job) -> str:
+    return json.dumps(job.to_native(), indent=2, ensure_ascii=False)
+
+
+def schema() -> dict[str, Any]:
+    described = Job.model_json_schema()
+    described["properties"]["$schema"] = {"type": "string"}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **described}

@@ -1,0 +1,136 @@
+"""A Job as the body of Vertex's create call. Pure: a dry run and a real submission share it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from submit_trainer.environment import GPUS_REQUESTED
+from submitter.job import program
+from submitter.job.fields import in_seconds
+from submitter.job.model import Job, Replicas
+from submitter.job.space import Parameter, Search
+
+RUN_LABEL = "submit-id"
+Body = dict[str, Any]
+_SCALES = {"linear": "UNIT_LINEAR_SCALE", "log": "UNIT_LOG_SCALE", "reverse_log": "UNIT_REVERSE_LOG_SCALE"}
+_ALGORITHMS = {"random": "RANDOM_SEARCH", "grid": "GRID_SEARCH"}
+_CONDITIONS = {
+    "categorical": "parentCategoricalValues",
+    "integer": "parentIntValues",
+    "discrete": "parentDiscreteValues",
+}
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """What is known only at submission."""
+
+    run_id: str | None = None
+    output: str | None = None
+    timeout: float | None = None
+    images: Mapping[str, str] = field(default_factory=dict)
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    secrets: Mapping[str, str] = field(default_factory=dict)
+
+
+def _filled(**fields: Any) -> Body:
+    return {key: value for key, value in fields.items() if value is not None and value not in ([], {})}
+
+
+def _merged(base: Any, extra: Any) -> Any:
+    if isinstance(base, dict) and isinstance(extra, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in extra.items()}
+    if isinstance(base, list) and isinstance(extra, list):
+        return [*map(_merged, base, extra), *base[len(extra) :], *extra[len(base) :]]
+    return extra
+
+
+def _pool(job: Job, pool: Replicas, resolved: Resolved) -> Body:
+    # Vertex would expand $(NAME) inside a secret.
+    variables = pool.env | {name: value.replace("$(", "$$(") for name, value in resolved.secrets.items()}
+    if pool.accelerator and program.may_run_trainer(job, pool):
+        variables = {GPUS_REQUESTED: str(pool.accelerator.count)} | variables
+    shared = _filled(
+        args=program.arguments(pool, resolved.inputs),
+        env=[{"name": name, "value": value} for name, value in variables.items()],
+    )
+    image, package = resolved.images.get(pool.image, pool.image), pool.package
+    spec = _filled(
+        machineSpec=_filled(
+            machineType=pool.machine,
+            acceleratorType=pool.accelerator and pool.accelerator.type,
+            acceleratorCount=pool.accelerator and pool.accelerator.count,
+        ),
+        replicaCount=str(pool.replicas),
+        diskSpec=pool.disk and _filled(bootDiskType=pool.disk.type, bootDiskSizeGb=pool.disk.size_gb),
+        containerSpec=None
+        if package
+        else _filled(imageUri=image, command=program.container_command(job, pool), **shared),
+        pythonPackageSpec=package
+        and _filled(executorImageUri=image, packageUris=package.uris, pythonModule=package.module, **shared),
+    )
+    return dict(_merged(spec, pool.vertex))
+
+
+def _job_spec(job: Job, resolved: Resolved) -> Body:
+    pools = {pool.position: _pool(job, pool, resolved) for pool in job.replica_pools()}
+    timeout = resolved.timeout or job.timeout
+    spec = _filled(
+        workerPoolSpecs=[pools.get(position, {}) for position in range(max(pools) + 1)],
+        scheduling=_filled(
+            timeout=timeout and in_seconds(timeout),
+            strategy="SPOT" if job.spot else None,
+            # Each retry would be billed, and would start the timeout afresh.
+            disableRetries=True if job.budget_usd else None,
+        ),
+        serviceAccount=job.service_account,
+        baseOutputDirectory=_filled(outputUriPrefix=resolved.output or job.output),
+    )
+    return dict(_merged(spec, {key: value for key, value in job.vertex.items() if key != "encryptionSpec"}))
+
+
+def _parameter(name: str, parameter: Parameter) -> Body:
+    wire = str if parameter.type == "integer" else lambda value: value  # int64 travels as text
+    values: Body = {"values": parameter.values}
+    if not parameter.values:
+        values = {"minValue": wire(parameter.min), "maxValue": wire(parameter.max)}
+    spec = _filled(
+        parameterId=name,
+        **{f"{parameter.type}ValueSpec": values},
+        scaleType=_SCALES.get(parameter.scale or ""),
+        conditionalParameterSpecs=[
+            {
+                _CONDITIONS[parameter.type]: {"values": list(map(wire, condition.when))},
+                "parameterSpec": _parameter(*child),
+            }
+            for condition in parameter.conditional
+            for child in condition.parameters.items()
+        ],
+    )
+    return dict(_merged(spec, parameter.vertex))
+
+
+def _tuning(search: Search) -> Body:
+    study = _filled(
+        metrics=[{"metricId": search.metric, "goal": search.goal.upper()}],
+        parameters=[_parameter(*entry) for entry in search.parameters.items()],
+        algorithm=_ALGORITHMS.get(search.algorithm),
+        measurementSelectionType=f"{search.measurement.upper()}_MEASUREMENT",
+    )
+    return _filled(
+        studySpec=_merged(study, search.vertex),
+        maxTrialCount=search.max_trials,
+        parallelTrialCount=search.parallel_trials,
+        maxFailedTrialCount=None if search.max_failed_trials == 0 else search.failure_limit,
+    )
+
+
+def render(job: Job, resolved: Resolved) -> Body:
+    """A HyperparameterTuningJob if the job has a search, and a CustomJob if not."""
+    spec = _job_spec(job, resolved)
+    return _filled(
+        displayName=job.name,
+        **(_tuning(job.search) | {"trialJobSpec": spec} if job.search else {"jobSpec": spec}),
+        labels=job.labels | ({RUN_LABEL: resolved.run_id} if resolved.run_id else {}),
+        encryptionSpec=job.vertex.get("encryptionSpec"),
+    )

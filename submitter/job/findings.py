@@ -1,0 +1,24 @@
+"""What a check says about a job."""
+
+from dataclasses import dataclass
+
+from submitter.job.model import Job, Replicas
+
+KeyPath = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Finding:
+    path: KeyPath  # of the native key
+    message: str
+    fatal: bool = True
+
+
+def warning(path: KeyPath, message: str) -> Finding:
+    return Finding(path, message, fatal=False)
+
+
+def path_of(job: Job, pool: Replicas, *path: str | int) -> KeyPath:
+    """Where a pool's setting is written: on the pool, or on the job that it inherits from."""
+    own = getattr(job.pools, pool.role)
+    return ("pools", pool.role, *path) if own and getattr(own, str(path[0])) is not None else path

@@ -1,0 +1,251 @@
+"""The job: what to run, on which machines, and where its results go."""
+
+import shlex
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
+
+from submitter.job import hardware
+from submitter.job.fields import Lowered, Model, Seconds, Texts, Whole, Words, listed, lower
+from submitter.job.space import Search, usable_tag
+
+BUILT_IN_IMAGES = ("rapids", "tensorflow", "cpu")
+ROLES = ("primary", "workers", "servers", "evaluators")  # in the order of Vertex's worker pools
+DEFAULT_MACHINE = "n1-standard-4"
+DEFAULT_REGION = "us-central1"
+DEFAULT_TIMEOUT = 7 * 86_400.0  # Vertex's own
+BackendName = Literal["local", "docker", "vertex"]
+
+
+class Accelerator(Model):
+    type: str
+    """T4, V100, L4, A100 and so on, or Vertex's own name."""
+    count: Whole = Field(1, ge=1, le=100_000)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, data: Any) -> Any:
+        return {"type": data} if isinstance(data, str) else data
+
+    @field_validator("type")
+    @classmethod
+    def _api_name(cls, name: str) -> str:
+        return hardware.accelerator_name(name)
+
+
+class Disk(Model):
+    type: Annotated[str | None, BeforeValidator(lambda name: str(lower(name)).replace("_", "-"))] = None
+    """pd-ssd (the default), pd-standard or hyperdisk-balanced."""
+    size_gb: Whole | None = Field(None, ge=100, le=64_000)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_size(cls, data: Any) -> Any:
+        return {"size_gb": str(data).lower().removesuffix("gb").strip()} if isinstance(data, str | int) else data
+
+
+class Package(Model):
+    """Python packages for one of Google's prebuilt images to install and run."""
+
+    uris: Words = Field(min_length=1, max_length=100)
+    module: str
+
+
+def _command(value: Any) -> Any:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+def _arguments(value: Any) -> Any:
+    return shlex.split(value) if isinstance(value, str) and value.startswith("-") else listed(value)
+
+
+_WORDS_SCHEMA = WithJsonSchema({"type": ["array", "string"], "items": {"type": ["string", "number"]}})
+Command = Annotated[list[str], BeforeValidator(_command), _WORDS_SCHEMA]
+Arguments = Annotated[list[str], BeforeValidator(_arguments), _WORDS_SCHEMA]
+Machine = Annotated[str, BeforeValidator(lambda name: name.strip().lower() if isinstance(name, str) else name)]
+_BY_NAME = BeforeValidator(
+    lambda value: None if lower(value) == "none" else value, json_schema_input_type=Accelerator | str | None
+)
+_BY_SIZE = BeforeValidator(lambda value: value, json_schema_input_type=Disk | int | str | None)
+
+
+class Pool(Model):
+    """The machines of one role. What is left out is as on the job; naming a machine drops its GPUs and disk."""
+
+    replicas: Whole = Field(1, ge=1, le=100_000)
+    machine: Machine | None = None
+    accelerator: Annotated[Accelerator | None, _BY_NAME] = None
+    disk: Annotated[Disk | None, _BY_SIZE] = None
+    image: str | None = None
+    command: Command | None = None
+    args: Arguments | None = None
+    env: Texts | None = None
+    package: Package | None = None
+    vertex: dict[str, Any] = {}
+    """Any other WorkerPoolSpec field, passed on untouched."""
+
+
+class Pools(Model):
+    primary: Pool | None = None
+    workers: Pool | None = None
+    servers: Pool | None = None
+    evaluators: Pool | None = None
+
+
+class Replicas(Model):
+    """A pool with everything that it inherits filled in."""
+
+    role: str
+    replicas: int
+    machine: str
+    accelerator: Accelerator | None = None
+    disk: Disk | None = None
+    image: str
+    command: list[str]
+    args: list[str]
+    env: dict[str, str]
+    package: Package | None = None
+    vertex: dict[str, Any]
+
+    @property
+    def position(self) -> int:
+        return ROLES.index(self.role)
+
+
+class Recurring(Model):
+    """Makes each run of this job choose its batch size from what earlier runs cost."""
+
+    flag: Annotated[str, BeforeValidator(lambda name: name.lstrip("-") if isinstance(name, str) else name)]
+    """The program's batch-size flag."""
+    batch_sizes: list[Annotated[Whole, Field(ge=1)]] = Field(min_length=2)
+    default: Whole | None = None
+    """The size to start from. Default: the middle one."""
+    metric: str
+    target: float
+    """The run stops when the metric reaches this."""
+    goal: Annotated[Literal["maximize", "minimize"], Lowered] = "maximize"
+    eta: float = Field(0.5, ge=0, le=1)
+    """0 weighs time alone, 1 energy alone."""
+    beta: float = Field(2.0, gt=1)
+    """An attempt is cut off at this multiple of the best cost so far."""
+    policy: Annotated[Literal["frontier", "zeus", "default"], Lowered] = "frontier"
+    window: Whole = Field(0, ge=0)
+    """Learn from only this many of each size's latest runs; 0 keeps all."""
+    power_limit: bool = False
+    """Also profile and set the GPU's power limit, where the system permits."""
+
+    @field_validator("metric")
+    @classmethod
+    def _usable_tag(cls, tag: str) -> str:
+        return usable_tag(tag)
+
+    @property
+    def sizes(self) -> list[int]:
+        return sorted({*self.batch_sizes, *([self.default] if self.default else [])})
+
+    @property
+    def first_size(self) -> int:
+        return self.default or self.sizes[(len(self.sizes) - 1) // 2]
+
+
+class Job(Model):
+    """One training job, or a search over many."""
+
+    name: str = Field("job", min_length=1, max_length=128)
+    image: str | None = None
+    """rapids, tensorflow or cpu, which are built for you; or an image URI."""
+    base_image: str | None = None
+    """What a built image starts from. It needs Python 3.11 or 3.12."""
+    command: Command = []
+    """Default: the built-in trainer, or the image's own entry point."""
+    args: Arguments = []
+    source: str | None = None
+    """Your code's folder, relative to the config. Runs start in it."""
+    requirements: str | None = None
+    """A requirements file or pyproject.toml to install in the image."""
+    dockerfile: str | None = None
+    """Builds the image instead of ours."""
+    package: Package | None = None
+    inputs: Texts = {}
+    """Flag name to local path or gs:// URI."""
+    env: Texts = {}
+    secret_env: Words = []
+    """Variables read at launch, never stored, and masked in output."""
+    machine: Machine = DEFAULT_MACHINE
+    accelerator: Annotated[Accelerator | None, _BY_NAME] = None
+    disk: Annotated[Disk | None, _BY_SIZE] = None
+    workers: Whole = Field(0, ge=0, le=100_000)
+    """More replicas like the first."""
+    pools: Pools = Pools()
+    timeout: Seconds | None = None
+    """For each trial. Vertex's own default is 7 days."""
+    spot: bool = False
+    backend: Annotated[BackendName | None, Lowered] = None
+    project: str | None = None
+    region: Machine | None = None
+    bucket: str | None = None
+    repository: str | None = None
+    """An Artifact Registry repository's name, or HOST/PATH in any registry."""
+    output: str | None = None
+    """Each job gets its own folder under this one."""
+    labels: Texts = {}
+    service_account: str | None = None
+    budget_usd: float | None = Field(None, gt=0)
+    """The most that the job may cost on Vertex, at list prices."""
+    search: Search | None = None
+    recurring: Recurring | None = None
+    vertex: dict[str, Any] = {}
+    """Any other CustomJobSpec field, or encryptionSpec, passed on untouched."""
+
+    @property
+    def location(self) -> str:
+        return self.region or DEFAULT_REGION
+
+    @property
+    def metric(self) -> str | None:
+        watched = self.search or self.recurring
+        return watched.metric if watched else None
+
+    @property
+    def sign(self) -> int:
+        """1 where a higher metric is better, -1 where a lower one is."""
+        watched = self.search or self.recurring
+        return -1 if watched and watched.goal == "minimize" else 1
+
+    @property
+    def steered(self) -> bool:
+        """Whether our loop, and not Vertex, would run it there."""
+        return bool(self.recurring or (self.search and self.search.engine == "steered"))
+
+    @property
+    def primary(self) -> Replicas:
+        return self._resolve("primary", self.pools.primary or Pool())
+
+    def replica_pools(self) -> list[Replicas]:
+        pools = {role: getattr(self.pools, role) for role in ROLES[1:]}
+        if self.workers:
+            pools["workers"] = (self.pools.primary or Pool()).model_copy(update={"replicas": self.workers})
+        return [self.primary, *(self._resolve(role, pool) for role, pool in pools.items() if pool)]
+
+    def _resolve(self, role: str, pool: Pool) -> Replicas:
+        args = self.args if pool.args is None else pool.args
+        command = self.command if pool.command is None else pool.command
+        accelerator = pool.accelerator or (None if pool.machine else self.accelerator)
+        keras = not command and any(word.lower().endswith(("dense", "bert", "mnist")) for word in args)
+        on_gpu = not command and (self.accelerator or accelerator)
+        return Replicas(
+            role=role,
+            replicas=pool.replicas,
+            machine=pool.machine or self.machine,
+            accelerator=accelerator,
+            disk=pool.disk or (None if pool.machine else self.disk),
+            image=pool.image or self.image or ("tensorflow" if keras else "rapids" if on_gpu else "cpu"),
+            command=command,
+            args=args,
+            env=self.env if pool.env is None else pool.env,
+            package=pool.package or (None if pool.image else self.package),
+            vertex=pool.vertex,
+        )
+
+    def to_native(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)

@@ -1,0 +1,225 @@
+"""What a search tunes, and how."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+
+from submit_trainer.measurements import RESERVED_TAGS
+from submitter.job.fields import Lowered, Model, Whole, listed, lower
+
+Value = int | float | str
+Point = dict[str, Value]
+_TYPE_NAMES = {"int": "integer", "float": "double", "category": "categorical", "choice": "categorical"}
+
+
+def _number(value: Any) -> int | float:
+    """Whole numbers as int, since the wire turns every number into a float."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError(f"should be a number, not {value!r}") from None
+    if not math.isfinite(number):
+        raise ValueError(f"should be a finite number, not {value!r}")
+    return int(number) if number.is_integer() and abs(number) < 2**63 else number
+
+
+Number = Annotated[int | float, BeforeValidator(_number)]
+
+
+class Parameter(Model):
+    type: Annotated[
+        Literal["integer", "double", "discrete", "categorical"],
+        BeforeValidator(lambda name: _TYPE_NAMES.get(str(lower(name)), lower(name))),
+    ]
+    min: Number | None = None
+    max: Number | None = None
+    values: Annotated[list[Value], BeforeValidator(listed)] = []
+    """Numbers for a discrete parameter, texts for a categorical one."""
+    scale: Annotated[Literal["linear", "log", "reverse_log"] | None, Lowered] = None
+    conditional: Annotated[list["Condition"], BeforeValidator(listed)] = []
+    """Parameters that exist only for some of this one's values."""
+    vertex: dict[str, Any] = {}
+    """Any other ParameterSpec field, passed on untouched."""
+
+    @field_validator("values")
+    @classmethod
+    def _typed_values(cls, values: list[Value], info: ValidationInfo) -> list[Value]:
+        typed = sorted(map(_number, values)) if info.data.get("type") == "discrete" else list(map(str, values))
+        if len(set(typed)) < len(typed):
+            raise ValueError("lists a value twice")
+        return list(typed)
+
+    @field_validator("conditional")
+    @classmethod
+    def _typed_conditions(cls, conditions: list["Condition"], info: ValidationInfo) -> list["Condition"]:
+        convert = str if info.data.get("type") == "categorical" else _number
+        return [c.model_copy(update={"when": [convert(value) for value in c.when]}) for c in conditions]
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.type in ("integer", "double"):
+            if self.min is None or self.max is None or self.values:
+                raise ValueError(f"the type {self.type} takes min and max, and no values")
+            if self.min > self.max:
+                raise ValueError(f"min ({self.min}) is above max ({self.max})")
+            if self.type == "integer" and not (isinstance(self.min, int) and isinstance(self.max, int)):
+                raise ValueError("an integer's min and max must be whole numbers; or make it a double")
+        elif not self.values or self.min is not None or self.max is not None:
+            raise ValueError(f"the type {self.type} takes values, and no min or max")
+        if self.type == "categorical" and self.scale:
+            raise ValueError("a categorical parameter has no scale")
+        if self.type == "discrete":
+            gaps = (float(b) - float(a) for a, b in itertools.pairwise(self.values))
+            if len(self.values) > 1000 or any(gap < 1e-10 for gap in gaps):
+                raise ValueError("Vertex takes at most 1,000 discrete values, at least 1e-10 apart")
+        if self.scale in ("log", "reverse_log") and self.bounds[0] <= 0:
+            raise ValueError(f"a {self.scale} scale needs every value to be above 0")
+        if self.conditional and self.type == "double":
+            raise ValueError("a double cannot have conditional parameters")
+        for value in (value for condition in self.conditional for value in condition.when):
+            if not self.allows(value):
+                raise ValueError(f"a condition waits for {value!r}, which this parameter never takes")
+        return self
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """Of any parameter but a categorical one."""
+        if self.min is not None and self.max is not None:
+            return self.min, self.max
+        return float(self.values[0]), float(self.values[-1])
+
+    @property
+    def extremes(self) -> list[Value]:
+        """The values worth checking: each listed one, or both ends of the range."""
+        return self.values or list(self.bounds)
+
+    def allows(self, value: Value) -> bool:
+        if self.values:
+            return value in self.values
+        if isinstance(value, str) or (self.type == "integer" and value != int(value)):
+            return False
+        return self.bounds[0] <= value <= self.bounds[1]
+
+    def restore(self, value: Any) -> Value:
+        """A value from the wire, in this parameter's type."""
+        if self.type == "categorical":
+            return str(value)
+        return float(value) if self.type == "double" else _number(value)
+
+    def children(self, value: Value) -> dict[str, "Parameter"]:
+        return {n: p for c in self.conditional if value in c.when for n, p in c.parameters.items()}
+
+
+class Condition(Model):
+    when: Annotated[list[Value], BeforeValidator(listed), Field(min_length=1)]
+    """The parent's values for which these parameters exist."""
+    parameters: dict[str, Parameter] = Field(min_length=1)
+
+
+def walk(parameters: Mapping[str, Parameter]) -> Iterator[tuple[str, Parameter]]:
+    """Every parameter, conditional ones included."""
+    for name, parameter in parameters.items():
+        yield name, parameter
+        for condition in parameter.conditional:
+            yield from walk(condition.parameters)
+
+
+def active(parameters: Mapping[str, Parameter], point: Mapping[str, Any]) -> Iterator[tuple[str, Parameter]]:
+    """The parameters that a point has values for, following its conditions."""
+    for name, parameter in parameters.items():
+        if name in point:
+            yield name, parameter
+            yield from active(parameter.children(parameter.restore(point[name])), point)
+
+
+def _names(parameters: Mapping[str, Parameter]) -> set[str]:
+    """Every name below, having checked that no trial could get one twice."""
+    seen: set[str] = set()
+    for name, parameter in parameters.items():
+        if not name or name.startswith("-") or "=" in name or any(map(str.isspace, name)):
+            raise ValueError(f"{name!r} cannot be a flag's name: leave out spaces, '=' and the leading dashes")
+        branches = [(set(c.when), _names(c.parameters)) for c in parameter.conditional]
+        below = {child for _, names in branches for child in names}
+        twice = (seen & (below | {name})) | (below & {name})
+        for (when, names), (other_when, other_names) in itertools.combinations(branches, 2):
+            twice |= names & other_names if when & other_when else set()
+        if twice:
+            raise ValueError(f"{min(twice)} is defined twice for the same trial")
+        seen |= below | {name}
+    return seen
+
+
+class Search(Model):
+    metric: str
+    """The tag under which the program reports through hypertune."""
+    goal: Annotated[Literal["maximize", "minimize"], Lowered] = "maximize"
+    max_trials: Whole = Field(ge=1, lt=2**31)
+    parallel_trials: Whole = Field(1, ge=1, lt=2**31)
+    max_failed_trials: Whole | None = Field(None, ge=0, lt=2**31)
+    """This many failed trials fail the job. Default: half. 0 leaves it to Vertex."""
+    algorithm: Annotated[Literal["bayesian", "random", "grid"], Lowered] = "bayesian"
+    early_stopping: bool = False
+    """End weak trials. A managed Vertex search ignores it."""
+    measurement: Annotated[Literal["last", "best"], Lowered] = "last"
+    """Which of a trial's reports is its value."""
+    engine: Annotated[Literal["managed", "steered"], Lowered] = "managed"
+    """On Vertex: its own tuning job, or our loop with a CustomJob for each trial."""
+    seed: Whole | None = Field(None, ge=0, lt=2**31)
+    parameters: dict[str, Parameter] = Field(min_length=1)
+    """Each reaches the program as --NAME=VALUE."""
+    vertex: dict[str, Any] = {}
+    """Any other StudySpec field, passed on untouched."""
+
+    @field_validator("metric")
+    @classmethod
+    def _usable_tag(cls, tag: str) -> str:
+        return usable_tag(tag)
+
+    @field_validator("parameters")
+    @classmethod
+    def _unique_names(cls, parameters: dict[str, Parameter]) -> dict[str, Parameter]:
+        _names(parameters)
+        return parameters
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        if (self.max_failed_trials or 0) > self.max_trials:
+            raise ValueError(f"{self.max_failed_trials} failed trials are allowed, of only {self.max_trials}")
+        doubles = [name for name, parameter in walk(self.parameters) if parameter.type == "double"]
+        if self.algorithm == "grid" and doubles:
+            raise ValueError(f"a grid cannot cover the double {doubles[0]}: list its values as discrete")
+        return self
+
+    @property
+    def failure_limit(self) -> int:
+        return self.max_failed_trials or math.ceil(self.max_trials / 2)
+
+    def restore(self, point: Mapping[str, Any]) -> Point:
+        return {name: parameter.restore(point[name]) for name, parameter in active(self.parameters, point)}
+
+    def flags(self, point: Point) -> list[str]:
+        """The point as Vertex passes it, discrete values as floats."""
+        return [
+            f"--{name}={float(point[name]) if parameter.type in ('discrete', 'double') else point[name]}"
+            for name, parameter in active(self.parameters, point)
+        ]
+
+
+def usable_tag(tag: str) -> str:
+    if not tag or any(map(str.isspace, tag)):
+        raise ValueError(f"Vertex takes no spaces in a metric's name: report and tune {'_'.join(tag.split())!r}")
+    if tag in RESERVED_TAGS:
+        raise ValueError(f"hypertune uses the name {tag!r} itself: choose another")
+    return tag
+
+
+def grid_size(parameters: Mapping[str, Parameter]) -> int:
+    size = 1
+    for parameter in parameters.values():
+        choices = len(parameter.values) or int(parameter.bounds[1] - parameter.bounds[0]) + 1
+        branching = {value for condition in parameter.conditional for value in condition.when}
+        size *= choices - len(branching) + sum(grid_size(parameter.children(value)) for value in branching)
+    return size
