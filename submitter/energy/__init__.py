@@ -1,0 +1,1 @@
+"""Batch-size and power-limit policies for recurring jobs, and their simulator."""

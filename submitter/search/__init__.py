@@ -1,0 +1,1 @@
+"""Samplers, stopping rules, and the one loop that drives any Runner."""

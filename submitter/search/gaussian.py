@@ -1,0 +1,89 @@
+"""A small Gaussian process: a Matérn 5/2 kernel over the unit cube, shared with one earlier search."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg, optimize, special
+
+Array = NDArray[np.float64]
+_ROOT5 = np.sqrt(5.0)
+# Log-normal priors, as centre and width. The last is on the logit of the two searches' correlation.
+_LENGTH, _SIGNAL, _NOISE, _LIKENESS = (0.0, 1.0), (0.0, 1.0), (-4.0, 1.5), (2.0, 1.5)
+_OFFSET = 1.0  # the variance of each search's own level
+
+
+def normal_scores(values: Array) -> Array:
+    """Ranks as normal quantiles, so that the metric's scale and outliers do not matter. Ties share a rank."""
+    ordered = np.sort(values)
+    ranks = (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / 2
+    return np.asarray(special.ndtri(ranks / len(values)))
+
+
+@dataclass(frozen=True)
+class Points:
+    coordinates: Array  # a categorical value is its index
+    is_earlier: NDArray[np.bool_]
+
+
+class Process:
+    def __init__(self, categorical: NDArray[np.bool_]) -> None:
+        self._categorical = categorical
+        priors = np.array([*[_LENGTH] * len(categorical), _SIGNAL, _NOISE, _LIKENESS])
+        self._centre, self._width = priors[:, 0], priors[:, 1]
+        self._theta = self._centre.copy()
+
+    def _gaps(self, a: Points, b: Points) -> Array:
+        """Squared distances along each axis: axis, a, b."""
+        gaps = np.square(a.coordinates.T[:, :, None] - b.coordinates.T[:, None, :])
+        gaps[self._categorical] = np.minimum(gaps[self._categorical], 1.0)
+        return gaps
+
+    def _kernel(self, theta: Array, gaps: Array, same: NDArray[np.bool_]) -> tuple[Array, Array]:
+        """The covariance without offsets, and the factor that its derivatives by length share."""
+        distance = _ROOT5 * np.sqrt(np.tensordot(np.exp(-2 * theta[:-3]), gaps, 1))
+        decay = np.exp(theta[-3] - distance) * np.where(same, 1.0, special.expit(theta[-1]))
+        return decay * (1 + distance + distance**2 / 3), decay * (1 + distance) * 5 / 3
+
+    def fit(self, points: Points, scores: Array) -> None:
+        """A few steps towards the most probable settings, from where the last fit ended."""
+        gaps, same = self._gaps(points, points), points.is_earlier[:, None] == points.is_earlier
+        identity = np.eye(len(scores))
+
+        def loss(theta: Array) -> tuple[float, Array]:
+            kernel, slope = self._kernel(theta, gaps, same)
+            factor = linalg.cho_factor(kernel + _OFFSET * same + np.exp(theta[-2]) * identity, check_finite=False)
+            inverse = linalg.cho_solve(factor, identity, check_finite=False)
+            weights = inverse @ scores
+            pull = (inverse - np.outer(weights, weights)) / 2
+            by_length = np.tensordot(gaps, pull * slope, 2) * np.exp(-2 * theta[:-3])
+            by_likeness = (pull * kernel)[~same].sum() * special.expit(-theta[-1])
+            gradient = np.append(by_length, [(pull * kernel).sum(), np.trace(pull) * np.exp(theta[-2]), by_likeness])
+            surprise = (theta - self._centre) / self._width
+            value = scores @ weights / 2 + np.log(np.diag(factor[0])).sum() + surprise @ surprise / 2
+            return float(value), gradient + surprise / self._width
+
+        bounds = list(zip(self._centre - 4 * self._width, self._centre + 4 * self._width, strict=True))
+        options = {"maxfun": 15, "ftol": 1e-4}
+        self._theta = optimize.minimize(
+            loss, self._theta, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        ).x
+
+    def _covariance(self, a: Points, b: Points) -> Array:
+        same = a.is_earlier[:, None] == b.is_earlier
+        return np.asarray(self._kernel(self._theta, self._gaps(a, b), same)[0] + _OFFSET * same)
+
+    def predict(self, points: Points, scores: Array, at: Array) -> tuple[Array, Array]:
+        """The mean and standard deviation, in the present search, at each row of `at`."""
+        noise = np.exp(self._theta[-2]) * np.eye(len(scores))
+        factor = linalg.cholesky(self._covariance(points, points) + noise, lower=True, check_finite=False)
+        across = self._covariance(points, Points(at, np.zeros(len(at), bool)))
+        reach = linalg.solve_triangular(factor, across, lower=True, check_finite=False)
+        mean = reach.T @ linalg.solve_triangular(factor, scores, lower=True, check_finite=False)
+        variance = np.exp(self._theta[-3]) + _OFFSET - np.square(reach).sum(axis=0)
+        return mean, np.sqrt(np.maximum(variance, 1e-12))
+
+
+def expected_improvement(mean: Array, deviation: Array, best: float) -> Array:
+    z = (mean - best) / deviation
+    return np.asarray(deviation * (z * special.ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi)))

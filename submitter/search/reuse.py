@@ -1,0 +1,52 @@
+"""Starting from an earlier search: learning from its trials, or running its winner again."""
+
+from submitter.errors import InputError
+from submitter.job import program
+from submitter.job.model import Job
+from submitter.job.space import walk
+from submitter.job.state import Run
+from submitter.listener import Listener
+from submitter.search.stopping import expected_score
+
+
+def warm_start(run: Run, earlier: Run, listener: Listener) -> None:
+    search = run.job.search
+    if search is None or search.algorithm != "bayesian":
+        raise InputError("--warm-start needs a search with the bayesian algorithm.")
+    if run.managed:
+        raise InputError("Vertex's managed tuning cannot start from earlier trials. Add --set search.engine=steered.")
+    done = [trial for trial in earlier.trials if trial.state in ("succeeded", "stopped")]
+    scores = ((trial.parameters, expected_score(trial, earlier.trials, earlier.job.sign)) for trial in done)
+    names = {name for name, _ in walk(search.parameters)}
+    run.earlier = [(point, score) for point, score in scores if score is not None and names & point.keys()]
+    if not run.earlier:
+        raise InputError(f"{earlier.id} has no finished trial that tuned any of: {', '.join(sorted(names))}.")
+    listener.note(f"Learning from {len(run.earlier)} trial(s) of {earlier.id}.")
+
+
+def winner_as_job(job: Job, earlier: Run) -> Job:
+    """The job as a single run, with the earlier search's best parameters as fixed flags."""
+    best, search = earlier.best, earlier.job.search
+    if best is None or not best.parameters:
+        raise InputError(f"{earlier.id} has no best trial with parameters to run again.")
+    flags = (
+        search.flags(best.parameters) if search else [f"--{name}={value}" for name, value in best.parameters.items()]
+    )
+
+    def fixed(args: list[str]) -> list[str]:
+        for flag in flags:
+            args = program.with_flag(args, *flag.split("=", 1))
+        return args
+
+    own = {
+        role: pool.model_copy(update={"args": fixed(pool.args)})
+        for role, pool in job.pools
+        if pool and pool.args is not None
+    }
+    changes = {
+        "args": fixed(job.args),
+        "pools": job.pools.model_copy(update=own),
+        "search": None,
+        "recurring": None,
+    }
+    return job.model_copy(update=changes | {"name": f"{job.name[:120]}-best"})
