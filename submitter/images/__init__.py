@@ -1,0 +1,1 @@
+"""Builds and pushes training images through the docker SDK."""

@@ -1,0 +1,111 @@
+"""Which of the user's files go into an image."""
+
+import fnmatch
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pathspec import GitIgnoreSpec
+
+from submitter.decoding import decode
+from submitter.listener import Listener
+
+_CLUTTER = (
+    ".git",
+    ".hg",
+    ".svn",
+    "__pycache__",
+    "*.pyc",
+    ".*_cache",
+    ".tox",
+    ".ipynb_checkpoints",
+    ".DS_Store",
+)
+_SECRET_NAMES = (
+    ".env", ".env.*", "*.env", ".envrc", ".netrc", ".pypirc", ".git-credentials", ".ssh", ".aws", ".gnupg",
+    "*.pem", "*.key", "*.p12", "*.pfx", "id_rsa*", "id_ecdsa*", "id_ed25519*",
+)  # fmt: skip
+_SECRET_TEXT = re.compile(
+    rb'\A\s*-----BEGIN [A-Z ]*PRIVATE KEY|\A\W*\{.*"(private_key|refresh_token|client_secret)"\s*:', re.DOTALL
+)
+LARGE_BYTES = 200 * 2**20
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _is_secret(path: Path) -> bool:
+    if _matches(path.name, _SECRET_NAMES):
+        return True
+    return path.is_file() and path.stat().st_size < 20_000 and bool(_SECRET_TEXT.match(path.read_bytes()))
+
+
+def _lines(path: Path) -> list[str]:
+    return decode(path.read_bytes()).splitlines() if path.is_file() else []
+
+
+def _git_rules(root: Path, folder: Path) -> list[str]:
+    """As gcloud does: .gcloudignore where there is one, and otherwise each folder's .gitignore."""
+    if not (root / ".gcloudignore").is_file():
+        return _lines(folder / ".gitignore")
+    rules = []
+    for line in _lines(folder / ".gcloudignore"):
+        rules += _lines(folder / line.removeprefix("#!include:").strip()) if line.startswith("#!include:") else [line]
+    return rules
+
+
+def _is_ignored(path: Path, specs: list[tuple[Path, Any]]) -> bool:
+    for folder, spec in reversed(specs):
+        verdict = spec.check_file(path.relative_to(folder).as_posix() + ("/" if path.is_dir() else "")).include
+        if verdict is not None:
+            return bool(verdict)
+    return False
+
+
+def select(root: Path, apart: Iterable[Path], listener: Listener) -> list[Path]:
+    """Files and links under the root, in order. `apart` are inputs and outputs, which travel another way."""
+    from docker.utils.build import PatternMatcher
+
+    rules = [line.strip() for line in _lines(root / ".dockerignore") if line.strip() and not line.startswith("#")]
+    docker_ignore: Any = PatternMatcher(rules)
+    skipped = set(apart)
+    has_exceptions = any(rule.startswith("!") for rule in rules)
+    chosen: list[Path] = []
+    withheld: list[str] = []
+
+    def visit(folder: Path, specs: list[tuple[Path, Any]]) -> None:
+        specs = [*specs, (folder, GitIgnoreSpec.from_lines(_git_rules(root, folder)))]
+        for path in sorted(folder.iterdir()):
+            name, is_folder = path.relative_to(root), path.is_dir() and not path.is_symlink()
+            if _matches(path.name, _CLUTTER) or path in skipped or _is_ignored(path, specs):
+                continue
+            if docker_ignore.matches(name.as_posix()) and not (is_folder and has_exceptions):
+                continue
+            if is_folder and ((path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()):
+                continue
+            if _is_secret(path):
+                withheld.append(f"{name} (may hold a secret)")
+            elif path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(root.resolve()):
+                withheld.append(f"{name} (links outside the folder)")
+            elif is_folder:
+                visit(path, specs)
+            elif path.is_file() or path.is_symlink():
+                chosen.append(path)
+
+    visit(root, [])
+    if withheld:
+        listener.note(f"Left out of the image: {', '.join(withheld[:10])}{', ...' if withheld[10:] else ''}.")
+    sizes: Counter[str] = Counter()
+    for path in chosen:
+        sizes[path.relative_to(root).parts[0]] += path.lstat().st_size
+    if sizes.total() > LARGE_BYTES:
+        biggest = ", ".join(f"{name} {size / 2**20:,.0f} MiB" for name, size in sizes.most_common(5))
+        listener.note(
+            f"Warning: the build context is {sizes.total() / 2**20:,.0f} MiB. Biggest: {biggest}. "
+            "List what the image does not need in .dockerignore, and pass data through `inputs`."
+        )
+    return chosen
