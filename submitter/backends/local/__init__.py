@@ -1,0 +1,1 @@
+"""This machine: trials as processes or as containers, under Vertex's contract."""

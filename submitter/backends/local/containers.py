@@ -1,0 +1,129 @@
+"""The Docker backend: each replica is a container."""
+
+import contextlib
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+from submit_trainer import environment, gpus
+from submitter.backends.local import guardian
+from submitter.backends.local.machine import Launch, MachineBackend, MachineRunner, Replica
+from submitter.errors import SubmitError
+from submitter.images import builder, engine
+from submitter.images.recipe import VERTEX_PLATFORM, recipe
+from submitter.job import program
+from submitter.job.state import Run
+from submitter.search.runner import Refused
+
+_RUN_LABEL = "SUBMIT_JOB"
+_OUTPUT = "/submit/output"
+_CREDENTIALS = "GOOGLE_APPLICATION_CREDENTIALS"
+
+
+class ContainerRunner(MachineRunner):
+    def __init__(self, run: Run, folder: Path) -> None:
+        from docker.types import Mount
+
+        self._client = engine.connect()
+        with engine.explained("describe itself"):
+            info = self._client.info()
+            bridge = engine.network(self._client)
+        super().__init__(run, folder, info["NCPU"])
+        # Replicas find each other on loopback.
+        self._network = "host" if sum(pool.replicas for pool in self._pools) > 1 else bridge
+        rootless = any("rootless" in option for option in info.get("SecurityOptions") or ())
+        self._user = "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"  # so that outputs are the user's own
+        self._mounts = [Mount(_OUTPUT, run.output, "bind")]
+        self._inputs = program.inputs(run.job)
+        for number, (flag, location) in enumerate(self._inputs.items()):
+            if not location.startswith(("gs://", "/gcs/")):
+                self._inputs[flag] = f"/submit/inputs/{number}/{Path(location).name}"
+                self._mounts.append(Mount(self._inputs[flag], location, "bind", read_only=True))
+        self._extra = {"HOME": "/tmp"} | {k: v for k, v in os.environ.items() if k == "SUBMIT_API_ENDPOINT"}
+        if key_file := self._secrets.pop(_CREDENTIALS, None):  # naming it in secret_env is how one asks
+            self._extra[_CREDENTIALS] = "/submit/credentials.json"
+            self._mounts.append(Mount(self._extra[_CREDENTIALS], os.path.abspath(key_file), "bind", read_only=True))
+        self._guardian = guardian.Guardian("containers")
+
+    def working_folder(self) -> str:
+        image = self._run.job.primary.image
+        with engine.explained("inspect the image"):
+            settings = self._client.api.inspect_image(self._run.images.get(image, image))["Config"]
+        return str(settings.get("WorkingDir") or "").rstrip("/")
+
+    def mount(self, folder: Path, target: str) -> None:
+        from docker.types import Mount
+
+        self._mounts.append(Mount(target, str(folder), "bind"))
+
+    def _spawn(self, launch: Launch, replica: Replica) -> None:
+        from docker.types import DeviceRequest, Mount
+
+        job, pool = self._run.job, launch.pool
+        variables = self._extra | self._variables(launch, _OUTPUT, f"/var/hypertune/{launch.metric_file.name}")
+        if self.usage_seconds:
+            variables[environment.USAGE_SECONDS] = str(self.usage_seconds)
+        try:
+            with engine.explained("start the container"):
+                container = self._client.containers.create(
+                    self._run.images.get(pool.image, pool.image),
+                    [*program.arguments(pool, self._inputs), *launch.flags],
+                    entrypoint=program.container_command(job, pool) or None,
+                    environment=variables,
+                    mounts=[*self._mounts, Mount("/var/hypertune", str(launch.metric_file.parent), "bind")],
+                    labels={_RUN_LABEL: self._run.id, guardian.TOKEN: self._guardian.token},
+                    user=self._user,
+                    network_mode=self._network,
+                    shm_size="2g",
+                    device_requests=[DeviceRequest(count=-1, capabilities=[["gpu"]])] if gpus.attached() else None,
+                )
+                container.start()
+        except SubmitError as error:
+            hint = " Install the NVIDIA Container Toolkit." if "device driver" in str(error) else ""
+            raise Refused(f"{error}{hint}") from error
+
+        def send(number: int) -> None:
+            with contextlib.suppress(OSError):  # it has just ended
+                container.kill(int(number))
+
+        replica.send = send
+        threading.Thread(target=self._attend, args=(container, launch.trial.id, replica), daemon=True).start()
+
+    def _attend(self, container: Any, trial: int, replica: Replica) -> None:
+        code = 125
+        try:
+            with engine.explained("follow the container"):
+                self._copy_output(container.logs(stream=True, follow=True), trial, replica)
+                code = container.wait()["StatusCode"]
+                container.remove(force=True, v=True)
+        except SubmitError as error:
+            self._record_line(str(error), trial, replica, {})
+        finally:
+            self._ended(replica, code)
+
+    def sweep(self) -> None:
+        with engine.explained("remove the job's containers"):
+            guardian.remove_labelled(f"{_RUN_LABEL}={self._run.id}")
+
+    def close(self) -> None:
+        self._guardian.close()
+        super().close()
+
+
+class DockerBackend(MachineBackend):
+    def _prepare(self, run: Run) -> None:
+        client = engine.connect()
+        self._prepare_machine(run, client.info()["NCPU"])
+        for image, pool in {pool.image: pool for pool in run.job.replica_pools()}.items():
+            if program.is_built(pool):
+                # The GPU images' packages exist only for amd64; the small one can run unemulated.
+                platform = f"linux/{client.version()['Arch']}" if image == "cpu" else VERTEX_PLATFORM
+                run.images[image] = builder.build(
+                    client, recipe(run.job, image, self._listener, platform), self._listener
+                )
+            else:
+                builder.pull(client, image, self._listener)
+
+    def _runner(self, run: Run) -> MachineRunner:
+        return ContainerRunner(run, self._record.folder(run.id))

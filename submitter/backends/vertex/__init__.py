@@ -1,0 +1,1 @@
+"""Vertex AI, and the Google services around it."""

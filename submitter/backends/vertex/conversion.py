@@ -1,0 +1,32 @@
+"""A job as a request that someone else will send, and what such a request cannot hold."""
+
+import dataclasses
+
+from submitter.backends.vertex.preparation import stand_ins
+from submitter.formats.request import Body, render
+from submitter.job import program
+from submitter.job.model import Job
+
+
+def to_vertex(job: Job) -> tuple[Body, list[str]]:
+    search, remote = job.search, bool(job.output and job.output.startswith("gs://"))
+    resolved = dataclasses.replace(stand_ins(job), run_id=None, output=None)
+    body = render(job if remote else job.model_copy(update={"output": None}), resolved)
+    losses = {
+        f"region: {job.region} goes in the request's URL, not its body.": job.region,
+        f"project: {job.project} goes in the request's URL, not its body.": job.project,
+        "image: a stand-in. `submit build --push` prints the URI to give with --image.": resolved.images,
+        "inputs: local ones are stand-ins, as only `submit train` uploads them.": resolved.inputs
+        != program.inputs(job),
+        "secret_env: the values are masked.": job.secret_env,
+        "output: not carried over, as it is a local folder.": job.output and not remote,
+        "output: used as it is; `submit train` would add a folder for each job.": remote,
+        "budget_usd: carried over as a timeout, with retries off.": job.budget_usd,
+        "recurring: not carried over, as only `submit train` can choose the batch size.": job.recurring,
+        "early stopping: not carried over, as Vertex's managed tuning ignores it.": search and search.early_stopping,
+        "search.engine: not carried over; this is a managed tuning job.": search and job.steered,
+        "search.seed: not carried over, as Vertex has none.": search and search.seed is not None,
+        "failed trials: no limit was given, so half of the trials may fail.": search
+        and search.max_failed_trials is None,
+    }
+    return body, [loss for loss, applies in losses.items() if applies]

@@ -1,0 +1,182 @@
+"""Jobs that Vertex runs by itself: a CustomJob, or a HyperparameterTuningJob."""
+
+import copy
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from submitter import clock
+from submitter.backends.vertex import buckets, jobs, logs, preparation, reading
+from submitter.backends.vertex.calls import ServiceError, patiently
+from submitter.backends.vertex.google import Google, need_project
+from submitter.errors import InputError, SubmitError
+from submitter.formats import load, prices
+from submitter.formats.request import RUN_LABEL, render
+from submitter.history.logs import LogLine, masked, present_secrets
+from submitter.history.record import Record, new_id
+from submitter.job import cost
+from submitter.job.model import DEFAULT_REGION
+from submitter.job.state import Run, Trial
+from submitter.listener import Listener
+
+_RESOURCE = re.compile(rf"projects/([-a-z0-9.:]+)/locations/([-a-z0-9]+)/(?:{jobs.CUSTOM}|{jobs.TUNING})/\d+")
+_CANCEL_WAIT = 20
+
+
+def _how_to_check(run: Run) -> str:
+    kind = "hp-tuning-jobs" if run.job.search else "custom-jobs"
+    return (
+        f"Before submitting again, check with `submit status {run.id}`, which adopts the job if it appears, or: "
+        f"gcloud ai {kind} list --project {run.job.project} --region {run.job.location} "
+        f"--filter labels.{RUN_LABEL}={run.id}"
+    )
+
+
+class ManagedBackend:
+    def __init__(self, record: Record, listener: Listener) -> None:
+        self._record = record
+        self._listener = listener
+        self._clients: dict[str, Google] = {}
+
+    def _google(self, run: Run) -> Google:
+        google = preparation.google_for(run)
+        return self._clients.setdefault(google.parent, google)
+
+    def _take_in(self, run: Run, remote: Any) -> Run:
+        before = copy.deepcopy(run)
+        reading.update(run, remote, clock.now())
+        holders: list[Run | Trial] = [run, *run.trials]
+        for holder in holders:  # Vertex quotes the program's last words
+            holder.reason = holder.reason and masked(holder.reason, present_secrets(run.job.secret_env))
+        if run != before:
+            self._record.save(run, *run.trials)
+        return run
+
+    def submit(self, run: Run) -> None:
+        google = preparation.prepare(run, self._record, self._listener)
+        self._clients[google.parent] = google
+        resolved = preparation.resolved(run)
+        body = render(run.job, resolved)
+        _ = google.jobs  # a failure to make the client must not leave a job in doubt
+        run.state, run.created = "submitting", clock.now()
+        self._record.save(run)
+        try:
+            self._take_in(run, jobs.create(google, body, {RUN_LABEL: run.id}, resolved.secrets.values()))
+        except jobs.OutcomeUnknown as error:
+            raise SubmitError(f"{error}\n{_how_to_check(run)}") from error
+        except KeyboardInterrupt:
+            self._listener.note(f"The job may have been created. {_how_to_check(run)}")
+            raise
+        except ServiceError as error:
+            advice = f"\n{jobs.quota_advice(run.job, str(error))}" if error.status == 429 else ""
+            run.state, run.reason, run.ended = "failed", f"{error}{advice}", clock.now()
+            self._record.save(run)
+            raise SubmitError(run.reason) from error
+
+    def _locate(self, run: Run, *, wait: bool) -> Any | None:
+        if run.resource:
+            return jobs.get(self._google(run), run.resource)
+        until = run.created + 2 * jobs.LISTING_SECONDS if wait else 0
+        return jobs.await_listed(
+            self._google(run), jobs.TUNING if run.job.search else jobs.CUSTOM, {RUN_LABEL: run.id}, until
+        )
+
+    def _found(self, run: Run) -> Run:
+        """The run with its job on Vertex, which a cut-off submission may have to wait for."""
+        if run.resource or run.finished:
+            return run
+        if (remote := self._locate(run, wait=True)) is None:
+            raise SubmitError(
+                f"Vertex lists no job for {run.id}, so its submission probably never arrived. {_how_to_check(run)}"
+            )
+        return self._take_in(run, remote)
+
+    def refresh(self, run: Run, *, usage: bool = False) -> Run:
+        # Vertex sets a failure's text about a minute after the end.
+        if not run.finished or (run.resource and run.state == "failed" and clock.now() < (run.ended or 0) + 300):
+            if (remote := self._locate(run, wait=False)) is not None:
+                self._take_in(run, remote)
+            elif run.resource:
+                run.state, run.reason, run.ended = "failed", "the job was deleted from Vertex.", clock.now()
+                self._record.save(run)
+            else:
+                run.reason = f"Vertex lists no such job so far. {_how_to_check(run)}"
+        if usage and run.resource and run.trials and not run.usage_is_final:
+            try:
+                logs.add_figures(self._google(run), run.trials, self._sources(run), run.created)
+            except ServiceError as error:
+                self._listener.note(f"Usage is not shown: {error}")
+            else:
+                run.usage_is_final = run.ended is not None and clock.now() > run.ended + logs.LATE_SECONDS
+                self._record.save(run, *run.trials)
+        return run
+
+    def follow(self, run: Run) -> Run:
+        run = self._found(run)
+        for pause in clock.lengthening(0.5, 15):
+            self._listener.update(patiently(lambda: self.refresh(run), self._listener.note))
+            if run.finished:
+                break
+            clock.sleep(pause)
+        return run
+
+    def detach(self, run: Run) -> Run:
+        return self._found(run)
+
+    def _sources(self, run: Run) -> logs.Sources:
+        numbers = {run.resource.rpartition("/")[2]: None if run.job.search else 1} if run.resource else {}
+        return logs.Sources(numbers, run.ended if run.resource else 0.0)
+
+    def logs(self, run: Run, *, follow: bool) -> Iterator[LogLine]:
+        run = self._found(run)
+
+        def look() -> logs.Sources:
+            return self._sources(patiently(lambda: self.refresh(run), self._listener.note) if follow else run)
+
+        return logs.Follower(self._google(run), run.created, self._listener.note).lines(look, follow=follow)
+
+    def cancel(self, run: Run) -> Run:
+        run = self._found(run)
+        if run.resource:
+            jobs.cancel(self._google(run), run.resource)
+        deadline = clock.now() + _CANCEL_WAIT
+        for pause in clock.lengthening(0.3, 5):
+            if self.refresh(run).finished or clock.now() > deadline:
+                break
+            clock.sleep(pause)
+        return run
+
+    def download(self, run: Run, location: str, folder: Path) -> None:
+        buckets.download(self._google(run), location, folder)
+
+    def look_up(self, reference: str, project: str | None, region: str | None) -> Run | None:
+        """Record a job that was made elsewhere, given its number or its full name."""
+        if match := _RESOURCE.fullmatch(reference):
+            google, names = Google(match[1], match[2]), [reference]
+        elif reference.isascii() and reference.isdecimal():
+            google = Google(need_project(project), region or DEFAULT_REGION)
+            names = [f"{google.parent}/{collection}/{reference}" for collection in (jobs.TUNING, jobs.CUSTOM)]
+        else:
+            return None
+        remote = next(filter(None, (jobs.get(google, name) for name in names)), None)
+        if remote is None:
+            raise InputError(
+                f"Vertex has no job {reference} in {google.project}, {google.region}. Check --project and --region."
+            )
+        body = json.loads(
+            type(remote).to_json(remote, use_integers_for_enums=False, always_print_fields_with_no_presence=False)
+        )
+        job = load.from_service(body, google.project, google.region)
+        output = job.vertex.get("baseOutputDirectory", {}).get("outputUriPrefix", "").rstrip("/")
+        run = Run(
+            new_id(job.name),
+            job,
+            "vertex",
+            "queued",
+            jobs.moment(remote.create_time) or 0.0,
+            output=output or None,
+        )
+        run.timeout, run.hourly_usd = job.timeout, cost.rate(job, prices.load()).usd
+        return self._take_in(run, remote)

@@ -1,0 +1,158 @@
+"""Everything before the create call: the price, the checks, the image and the inputs."""
+
+import os
+from pathlib import Path
+
+from submit_trainer import storage as trainer_storage
+from submitter.backends.vertex import buckets, provision
+from submitter.backends.vertex.calls import ServiceError
+from submitter.backends.vertex.google import Google, default_project, need_project
+from submitter.backends.vertex.quote import quote
+from submitter.errors import InputError, SubmitError
+from submitter.formats import prices
+from submitter.formats.request import Resolved
+from submitter.history.logs import MASK, read_secrets
+from submitter.history.record import Record
+from submitter.job import cost, program
+from submitter.job.model import Job
+from submitter.job.state import Run
+from submitter.listener import Listener
+
+
+def google_for(run: Run) -> Google:
+    return Google(need_project(run.job.project), run.job.location)
+
+
+def _is_local(location: str) -> bool:
+    return not location.startswith(("gs://", "/gcs/"))
+
+
+def _built_images(job: Job) -> list[str]:
+    return list(dict.fromkeys(pool.image for pool in job.replica_pools() if program.is_built(pool)))
+
+
+def output_of(job: Job, project: str, run_id: str) -> str:
+    if chosen := job.vertex.get("baseOutputDirectory", {}).get("outputUriPrefix"):
+        return str(chosen).rstrip("/")
+    # A local `output` is for local runs; the same config then uses the bucket on Vertex.
+    base = job.output if job.output and not _is_local(job.output) else f"gs://{provision.bucket_of(job, project)}/jobs"
+    return f"gs://{base.removeprefix('gs://').removeprefix('/gcs/').rstrip('/')}/{run_id}"
+
+
+def _as_given(job: Job, uri: str) -> str:
+    """Our trainer reads gs:// itself. Other code opened a plain path locally, so it gets the mounted one."""
+    return uri if program.may_run_trainer(job, job.primary) else "/gcs/" + uri.removeprefix("gs://")
+
+
+def stand_ins(job: Job) -> Resolved:
+    """For a dry run: what only a submission can know is marked in angle brackets."""
+    project = job.project or default_project() or "<PROJECT>"
+    staged = f"gs://{provision.bucket_of(job, project)}/inputs/<HASH>"
+    return Resolved(
+        run_id="<JOB>",
+        output=output_of(job, project, "<JOB>"),
+        timeout=cost.trial_timeout(job, cost.rate(job, prices.load())),
+        images={
+            image: f"{provision.repository_of(job, project)}/{'custom' if job.dockerfile else image}@sha256:<DIGEST>"
+            for image in _built_images(job)
+        },
+        inputs={
+            flag: _as_given(job, f"{staged}/{Path(place).name}") if _is_local(place) else place
+            for flag, place in program.inputs(job).items()
+        },
+        secrets=dict.fromkeys(job.secret_env, MASK),
+    )
+
+
+def resolved(run: Run) -> Resolved:
+    return Resolved(run.id, run.output, run.timeout, run.images, run.inputs, read_secrets(run.job.secret_env))
+
+
+def check_bucket(google: Google, job: Job, uri: str) -> None:
+    bucket = buckets.split(uri)[0]
+    location = buckets.location_of(google, bucket)
+    if location is None:
+        mend = provision.setup_command(
+            google,
+            job if bucket == provision.bucket_of(job, google.project) else job.model_copy(update={"bucket": bucket}),
+        )
+        raise SubmitError(f"the bucket gs://{bucket} does not exist. Create it with {mend}.")
+    buckets.check_region(google, bucket, location)
+
+
+def missing_inputs(google: Google, job: Job) -> list[str]:
+    """The remote inputs that are not there. One that we may not list is left for the job, which may have access."""
+    missing = []
+    for flag, place in program.inputs(job).items():
+        name = program.flag_value(job.primary.args, "--data-name") if flag == program.DATA_FLAG else None
+        uri = trainer_storage.join(place, name) if name and name.lower() not in program.BUILT_IN_DATA else place
+        try:
+            if not _is_local(place) and not buckets.holds_anything(google, uri):
+                missing.append(uri)
+        except ServiceError as error:
+            if error.status != 403:
+                raise
+    return missing
+
+
+def _files(job: Job, flag: str, path: Path) -> list[Path]:
+    name = program.flag_value(job.primary.args, "--data-name")
+    if flag == program.DATA_FLAG and program.may_run_trainer(job, job.primary):  # only what it will read
+        pattern = None if (name or "").lower() in program.BUILT_IN_DATA else name
+        return [Path(found) for found in trainer_storage.find(str(path), pattern)]
+    found = [Path(folder, file) for folder, _, files in os.walk(path) for file in files] if path.is_dir() else [path]
+    kept = [file for file in found if not {".git", ".env"} & set(file.relative_to(path).parts)]
+    if not kept:
+        raise InputError(f"the input {path} is an empty folder.")
+    return kept
+
+
+def publish_images(google: Google, job: Job, listener: Listener, *, cache: bool = True) -> dict[str, str]:
+    if not _built_images(job):
+        return {}
+    from submitter.images import builder, engine
+    from submitter.images.recipe import recipe
+
+    repository, client = provision.check_repository(google, job), engine.connect()
+    return {
+        image: builder.publish(client, recipe(job, image, listener), repository, google.token, listener, cache=cache)
+        for image in _built_images(job)
+    }
+
+
+def _wants_no_output(google: Google, job: Job) -> bool:
+    """A program that brings its own outputs runs without our default bucket, as it does under gcloud."""
+    ours = job.output or job.bucket or job.steered or "baseOutputDirectory" in job.vertex or _built_images(job)
+    if ours or program.may_run_trainer(job, job.primary):
+        return False
+    return buckets.location_of(google, provision.bucket_of(job, google.project)) is None
+
+
+def prepare(run: Run, record: Record, listener: Listener) -> Google:
+    """Fills in the run. The cheap checks come first, and nothing here costs more than storage."""
+    google = google_for(run)
+    job = run.job = run.job.model_copy(update={"project": google.project})
+    read_secrets(job.secret_env)
+    price = quote(job, record)
+    run.timeout, run.hourly_usd = price.timeout, price.rate.usd
+    if _wants_no_output(google, job):
+        listener.note(
+            f"AIP_MODEL_DIR will not be set, as there is no bucket. {provision.setup_command(google, job)} makes one."
+        )
+    else:
+        run.output = output_of(job, google.project, run.id)
+        check_bucket(google, job, run.output)
+    bucket, inputs = provision.bucket_of(job, google.project), program.inputs(job)
+    if any(map(_is_local, inputs.values())):
+        bucket = bucket if job.bucket or not run.output else buckets.split(run.output)[0]
+        check_bucket(google, job, bucket)
+    for uri in missing_inputs(google, job):
+        listener.note(f"Warning: there is nothing at {uri}.")
+    if not listener.confirm(price.describe(google.project)):
+        raise SubmitError("nothing was submitted.")
+    run.images = publish_images(google, job, listener)
+    for flag, place in inputs.items():
+        if _is_local(place):
+            place = _as_given(job, buckets.stage(google, Path(place), _files(job, flag, Path(place)), bucket, listener))
+        run.inputs[flag] = place
+    return google

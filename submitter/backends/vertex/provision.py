@@ -1,0 +1,133 @@
+"""The bucket and the image repository that a project needs. Only `submit setup` creates them."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from submitter import clock
+from submitter.backends.vertex import buckets, jobs, logs
+from submitter.backends.vertex.calls import ROLE_FOR, TIMEOUT, ServiceError, if_found, once
+from submitter.backends.vertex.google import Google
+from submitter.errors import SubmitError
+from submitter.formats.request import RUN_LABEL
+from submitter.job.model import Job
+
+DEFAULT_REPOSITORY = "submit"
+APIS = ("aiplatform", "artifactregistry", "logging", "storage")
+ROLES = tuple(ROLE_FOR[api] for api in APIS)
+
+
+@dataclass(frozen=True)
+class Resource:
+    kind: str
+    name: str
+    outcome: str
+
+
+def bucket_of(job: Job, project: str) -> str:
+    return buckets.split(job.bucket)[0] if job.bucket else buckets.default_bucket(project, job.location)
+
+
+def repository_of(job: Job, project: str) -> str:
+    name = job.repository or DEFAULT_REPOSITORY
+    return name if "/" in name else f"{job.location}-docker.pkg.dev/{project.replace(':', '/')}/{name}"
+
+
+def _resource_name(repository: str) -> str | None:
+    """Artifact Registry's name for it; None for any other registry."""
+    match = re.match(r"([a-z0-9-]+)-docker\.pkg\.dev/((?:[^/]+\.[^/]+/)?[^/]+)/([^/]+)", repository)
+    return match and f"projects/{match[2].replace('/', ':')}/locations/{match[1]}/repositories/{match[3]}"
+
+
+def _has_repository(google: Google, name: str) -> bool:
+    found = if_found(
+        "read the repository",
+        "artifactregistry",
+        lambda: google.registry.get_repository(name=name, timeout=TIMEOUT, retry=None),
+    )
+    return found is not None
+
+
+def setup_command(google: Google, job: Job) -> str:
+    named = "".join(
+        f" --{key} {value}" for key, value in (("bucket", job.bucket), ("repository", job.repository)) if value
+    )
+    return f"`submit setup --project {google.project} --region {google.region}{named}`"
+
+
+def check_repository(google: Google, job: Job) -> str:
+    repository = repository_of(job, google.project)
+    if (name := _resource_name(repository)) and not _has_repository(google, name):
+        raise SubmitError(f"the repository {repository} does not exist. Create it with {setup_command(google, job)}.")
+    return repository
+
+
+def _make_bucket(google: Google, name: str) -> str:
+    location = buckets.location_of(google, name)
+    if location == "":
+        raise SubmitError(f"gs://{name} is not yours to read; the name may be taken. Choose another with --bucket.")
+    if location is not None:
+        buckets.check_region(google, name, location)
+        return "exists"
+    bucket = google.storage.bucket(name)
+    bucket.iam_configuration.uniform_bucket_level_access_enabled = True
+    bucket.iam_configuration.public_access_prevention = "enforced"
+    once(
+        f"create gs://{name}",
+        "storage",
+        lambda: google.storage.create_bucket(bucket, location=google.region, timeout=TIMEOUT),
+    )
+    return "was created"
+
+
+def _make_repository(google: Google, repository: str) -> str:
+    name = _resource_name(repository)
+    if name is None:
+        return "is not Google's, so it is left alone"
+    if _has_repository(google, name):
+        return "exists"
+    parent, _, short = name.rpartition("/repositories/")
+
+    def create() -> None:
+        request = {"parent": parent, "repository_id": short, "repository": {"format_": "DOCKER"}}
+        google.registry.create_repository(request=request, timeout=TIMEOUT).result(timeout=300)
+
+    once("create the repository", "artifactregistry", create)
+    return "was created"
+
+
+def setup(job: Job, project: str, *, dry_run: bool) -> list[Resource]:
+    google, bucket, repository = (
+        Google(project, job.location),
+        bucket_of(job, project),
+        repository_of(job, project),
+    )
+    if dry_run:
+        planned = "would be created if missing"
+        return [Resource("bucket", f"gs://{bucket}", planned), Resource("repository", repository, planned)]
+    try:
+        return [
+            Resource("bucket", f"gs://{bucket}", _make_bucket(google, bucket)),
+            Resource("repository", repository, _make_repository(google, repository)),
+        ]
+    except ServiceError as error:
+        if error.status != 403:
+            raise
+        raise SubmitError(
+            f"{error}\nSetting up also takes roles/storage.admin and roles/artifactregistry.admin."
+        ) from error
+
+
+def unusable_apis(job: Job, project: str) -> list[str]:
+    """Setting up has proved storage and the registry; this tries a read from the other two."""
+    google, closed = Google(project, job.location), []
+    probes: dict[str, Callable[[], object]] = {
+        "aiplatform": lambda: jobs.labelled(google, jobs.CUSTOM, {RUN_LABEL: "setup"}),
+        "logging": lambda: logs.add_figures(google, [], logs.Sources({"0": None}, None), clock.now()),
+    }
+    for api, probe in probes.items():
+        try:
+            probe()
+        except ServiceError:
+            closed.append(api)
+    return closed

@@ -1,0 +1,76 @@
+"""What a job will cost, and what else to know before paying for it."""
+
+import statistics
+from dataclasses import dataclass
+
+from submitter.formats import prices
+from submitter.history.record import Record
+from submitter.job import cost, hardware
+from submitter.job.fields import duration
+from submitter.job.model import Job, Replicas
+
+
+def describe_machine(pool: Replicas) -> str:
+    gpus = f" + {pool.accelerator.count} {hardware.short_name(pool.accelerator.type)}" if pool.accelerator else ""
+    return (f"{pool.replicas} x " if pool.replicas > 1 else "") + pool.machine + gpus
+
+
+@dataclass(frozen=True)
+class Quote:
+    job: Job
+    rate: cost.Rate
+    timeout: float | None
+    expected: tuple[float, str] | None  # a trial's seconds, and where that figure is from
+
+    def money(self) -> list[str]:
+        job, hourly, trials = self.job, self.rate.usd, cost.most_trials(self.job)
+        if hourly is None:
+            return [f"Price:      unknown, as {self.rate.caveat}", "Worst case: unknown"]
+        limit = duration(self.timeout) if self.timeout else "7d, Vertex's default; set `timeout`"
+        worst = job.budget_usd if job.steered and job.budget_usd else cost.total(job, hourly, self.timeout)
+        retries = f"within the budget of ${job.budget_usd:,.2f}" if job.budget_usd else "before any retries"
+        lines = [
+            f"Price:      ${hourly:,.2f} an hour{' for each trial' if trials > 1 else ''} ({self.rate.caveat})",
+            f"Worst case: ${worst:,.2f}, {retries} ({trials} x start-up and {limit})",
+        ]
+        if self.expected:
+            seconds = min(self.expected[0], self.timeout or self.expected[0])
+            likely = cost.total(job, hourly, seconds) / (trials if job.recurring else 1)
+            lines.append(f"Expected:   ${likely:,.2f}, at {seconds:,.0f} s a trial as in {self.expected[1]}")
+        return lines
+
+    def describe(self, project: str) -> str:
+        job, search = self.job, self.job.search
+        lines = [
+            f"Project:    {project}, in {job.location}",
+            f"Machines:   {', '.join(map(describe_machine, job.replica_pools()))}",
+            *self.money(),
+        ]
+        if job.steered:
+            lines.append("Steering is experimental: it has not run on real Vertex.")
+        if search and search.early_stopping and not job.steered:
+            lines.append("Vertex's managed tuning ignores early stopping; `search.engine: steered` applies it.")
+        if search and job.steered and self.expected and self.expected[0] < cost.OVERHEAD_SECONDS:
+            lines.append("Trials are shorter than Vertex's start-up, so early stopping will save little.")
+        if job.secret_env:
+            lines.append("Warning: Vertex shows secret_env values to everyone who can view the project.")
+        return "\n".join(lines)
+
+
+def _expected(job: Job, record: Record) -> tuple[float, str] | None:
+    """From the newest run or profile of this name, one on Vertex if there is any."""
+    for run in sorted(record.named(job.name, 20), key=lambda run: run.backend != "vertex"):
+        where = f"{run.id}" + ("" if run.backend == "vertex" else " on this machine")
+        if run.profile:
+            if seconds := run.profile.get("seconds_to_finish"):
+                return seconds, where
+            continue
+        done = [(t.usage or {}).get("seconds") or t.seconds for t in run.trials if t.state == "succeeded"]
+        if durations := [seconds for seconds in done if seconds]:
+            return statistics.fmean(durations), where
+    return None
+
+
+def quote(job: Job, record: Record | None) -> Quote:
+    rate = cost.rate(job, prices.load())
+    return Quote(job, rate, cost.trial_timeout(job, rate), _expected(job, record) if record else None)

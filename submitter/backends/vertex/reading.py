@@ -1,0 +1,89 @@
+"""Vertex's account of a managed job, in our terms."""
+
+import math
+from typing import Any
+
+from submitter.backends.vertex import jobs
+from submitter.job.cost import OVERHEAD_SECONDS
+from submitter.job.model import DEFAULT_TIMEOUT
+from submitter.job.state import JobState, Run, Trial, TrialState
+
+_JOB_STATES: dict[str, JobState] = {
+    "QUEUED": "queued",
+    "PENDING": "queued",
+    "UNSPECIFIED": "queued",
+    "SUCCEEDED": "succeeded",
+    "PARTIALLY_SUCCEEDED": "succeeded",
+    "FAILED": "failed",
+    "EXPIRED": "failed",
+    "CANCELLED": "cancelled",
+}
+_AS_TRIAL: dict[str, TrialState] = {"succeeded": "succeeded", "failed": "failed", "cancelled": "stopped"}
+
+
+def billed_seconds(start: float | None, end: float | None, timeout: float | None) -> float:
+    """In Vertex's steps of 30 s. Time in the queue is free, so the timeout and start-up cap it."""
+    if start is None or end is None:
+        return 0.0
+    return min(30.0 * math.ceil(max(0.0, end - start) / 30), (timeout or DEFAULT_TIMEOUT) + OVERHEAD_SECONDS)
+
+
+def _value(measurement: Any, metric: str | None) -> float | None:
+    return next((m.value for m in measurement.metrics if m.metric_id == metric and math.isfinite(m.value)), None)
+
+
+def _tuning_trial(run: Run, remote: Any) -> Trial:
+    job = run.job
+    point = {parameter.parameter_id: parameter.value for parameter in remote.parameters}
+    trial = Trial(int(remote.id), job.search.restore(point) if job.search else point)
+    values = ((m.step_count, _value(m, job.metric)) for m in remote.measurements)
+    trial.measurements = [(step, value) for step, value in values if value is not None]
+    final, state = _value(remote.final_measurement, job.metric), getattr(remote.state, "name", "")
+    trial.value = final if final is not None or not trial.measurements else trial.measurements[-1][1]
+    if state == "SUCCEEDED" and final is not None:
+        trial.state = "succeeded"
+    elif state in ("SUCCEEDED", "INFEASIBLE"):
+        trial.state, trial.reason = "failed", remote.infeasible_reason or f"never reported {job.metric!r}."
+    elif run.finished:
+        trial.state, trial.reason = "stopped", "ended with the job"
+    trial.started = jobs.moment(remote.start_time)
+    trial.ended = None if trial.state == "running" else jobs.moment(remote.end_time) or run.ended
+    trial.output = run.output and f"{run.output}/{trial.id}/model"
+    return trial
+
+
+def _only_trial(run: Run, remote: Any) -> list[Trial]:
+    if run.state == "queued" or (run.state != "succeeded" and run.finished and not remote.start_time):
+        return []
+    state = _AS_TRIAL.get(run.state, "running")
+    output = run.output and f"{run.output}/model"
+    return [
+        Trial(
+            1,
+            {},
+            state,
+            started=jobs.moment(remote.create_time),
+            ended=run.ended,
+            output=output,
+            reason=run.reason,
+        )
+    ]
+
+
+def update(run: Run, remote: Any, now: float) -> None:
+    state = jobs.state_of(remote)
+    run.resource, run.state = remote.name, _JOB_STATES.get(state, "running")
+    run.ended = (jobs.moment(remote.end_time) or run.ended or now) if run.finished else None
+    run.reason = (remote.error.message or f"Vertex reports {state}.") if run.state == "failed" else None
+    is_tuning = f"/{jobs.TUNING}/" in remote.name
+    known = {trial.id: trial for trial in run.trials}
+    trials = [_tuning_trial(run, trial) for trial in remote.trials] if is_tuning else _only_trial(run, remote)
+    run.trials = sorted(trials, key=lambda trial: trial.id)
+    for trial in run.trials:
+        trial.billed_seconds = billed_seconds(trial.started, trial.ended, run.timeout)
+        if old := known.get(trial.id):  # these came from the logs
+            trial.usage, trial.seconds_per_step, trial.steps = old.usage, old.seconds_per_step, old.steps
+            trial.value = trial.value if is_tuning else old.value
+    if is_tuning and run.state == "succeeded" and run.best is None:
+        run.state = "failed"
+        run.reason = f"no trial reported {run.job.metric!r}. `submit preflight` shows which tag the program uses."

@@ -1,0 +1,195 @@
+"""Our loop in charge of Vertex's machines: each trial is a CustomJob of its own."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from submit_trainer import environment
+from submit_trainer.measurements import Reports
+from submitter import clock
+from submitter.backends.looped import LoopedBackend
+from submitter.backends.vertex import buckets, jobs, logs, preparation, reading
+from submitter.backends.vertex.calls import ServiceError, patiently
+from submitter.errors import InputError
+from submitter.formats.request import RUN_LABEL, Body, Resolved, render
+from submitter.history.logs import LogLine, masked, present_secrets
+from submitter.job import cost, program
+from submitter.job.model import Job
+from submitter.job.state import Run, Trial
+from submitter.listener import Listener
+from submitter.search.runner import Busy, Exit, Progress, Refused, Runner
+
+TRIAL_LABEL = "submit-trial"
+_PREEMPTED = re.compile("stockout|preempt|resources are insufficient|internal error", re.IGNORECASE)
+
+
+def _stamp(run_id: str | None, trial: Trial) -> dict[str, str]:
+    return {RUN_LABEL: str(run_id), TRIAL_LABEL: f"{trial.id}-{trial.attempt}"}
+
+
+def _progress_uri(output: str | None, trial: Trial) -> str:
+    return f"{output}/{trial.id}/progress-{trial.attempt}.json"
+
+
+def trial_request(job: Job, resolved: Resolved, trial: Trial, flags: Sequence[str]) -> Body:
+    single = job.model_copy(update={"search": None, "name": f"{job.name[:100]} trial {trial.id}"})
+    body = render(single, dataclasses.replace(resolved, timeout=trial.timeout or resolved.timeout))
+    body["labels"] |= _stamp(resolved.run_id, trial)
+    body["jobSpec"]["baseOutputDirectory"] = {"outputUriPrefix": f"{resolved.output}/{trial.id}"}
+    # The wrapper turns the first two into the variables that a tuning job would set.
+    shared = {environment.TRIAL: str(trial.id), environment.METRIC: str(job.metric)}
+    shared |= {environment.TARGET: str(job.recurring.target)} if job.recurring else {}
+    for position, pool in enumerate(body["jobSpec"]["workerPoolSpecs"]):
+        if container := pool.get("containerSpec"):
+            variables = shared | ({} if position else {environment.PROGRESS_URI: _progress_uri(resolved.output, trial)})
+            container["env"] = [
+                *container.get("env", []),
+                *({"name": k, "value": v} for k, v in variables.items()),
+            ]
+            container["args"] = [*container.get("args", []), *flags]
+    return body
+
+
+class CustomJobRunner:
+    slots = 10_000
+
+    def __init__(self, run: Run, listener: Listener) -> None:
+        self._run = run
+        self._listener = listener
+        self._google = preparation.google_for(run)
+        self._reports: dict[tuple[int, int], Reports] = {}
+        self._pauses = clock.lengthening(0.5, 10)
+
+    def _timeout(self, trial: Trial) -> float | None:
+        """An equal share of what is left once every running trial has been charged in full.
+
+        Vertex enforces each timeout, so the budget holds even if this process dies.
+        """
+        run, budget, hourly = self._run, self._run.job.budget_usd, self._run.hourly_usd
+        if budget is None or hourly is None:
+            return run.timeout
+        begun = [other for other in run.trials if other is not trial and (other.started or other.state != "running")]
+        reserved = sum((other.timeout or 0) + cost.OVERHEAD_SECONDS for other in begun if other.state == "running")
+        left = budget - (reserved + sum(other.billed_seconds for other in run.trials)) * hourly / 3600
+        share = cost.affordable_timeout(run.job, left, hourly, max(1, cost.most_trials(run.job) - len(begun)))
+        least = min(cost.SHORTEST_TIMEOUT, run.job.timeout or cost.SHORTEST_TIMEOUT)
+        if cost.affordable_timeout(run.job, left, hourly, 1) < least:
+            raise (Busy if reserved else Refused)(f"the budget of ${budget:,.2f} leaves no room for another trial.")
+        return max(share, least)
+
+    def _adopt(self, trial: Trial, remote: Any) -> None:
+        trial.handle, trial.output = remote.name, f"{self._run.output}/{trial.id}/model"
+        trial.timeout = (
+            remote.job_spec.scheduling.timeout.total_seconds() if remote.job_spec.scheduling.timeout else None
+        )
+        self._run.trial_jobs[remote.name.rpartition("/")[2]] = trial.id
+
+    def start(self, trial: Trial, flags: Sequence[str]) -> None:
+        run, resolved = self._run, preparation.resolved(self._run)
+        trial.timeout = self._timeout(trial)
+        body = trial_request(run.job, resolved, trial, flags)
+        try:
+            self._adopt(trial, jobs.create(self._google, body, _stamp(run.id, trial), resolved.secrets.values()))
+        except ServiceError as error:
+            if not error.is_passing:
+                raise Refused(str(error)) from error
+            advice = f" {jobs.quota_advice(run.job, str(error))}" if "custom_model_training" in str(error) else ""
+            raise Busy(f"waiting to start trial {trial.id}: {error}{advice}") from error
+
+    def _exit(self, trial: Trial, remote: Any | None) -> Exit | None:
+        if remote is None:
+            return Exit(
+                "was deleted from Vertex.",
+                billed_seconds=reading.billed_seconds(trial.started, clock.now(), trial.timeout),
+            )
+        if not jobs.has_ended(remote):
+            return None
+        state, end = jobs.state_of(remote), jobs.moment(remote.end_time) or clock.now()
+        message = masked(remote.error.message or f"Vertex reports {state}.", present_secrets(self._run.job.secret_env))
+        return Exit(
+            None if state == "SUCCEEDED" else f"failed on Vertex: {message}",
+            preempted=state == "FAILED" and bool(_PREEMPTED.search(message)),
+            billed_seconds=reading.billed_seconds(jobs.moment(remote.create_time), end, trial.timeout),
+        )
+
+    def poll(self, trial: Trial) -> Progress:
+        say, uri = self._listener.note, _progress_uri(self._run.output, trial)
+        # The state is read first: once it is final, the upload that follows is the last one.
+        remote = patiently(lambda: jobs.get(self._google, str(trial.handle)), say)
+        waiting = remote is not None and jobs.state_of(remote) == "QUEUED"
+        upload = json.loads((not waiting and patiently(lambda: buckets.read(self._google, uri), say)) or "{}")
+        reports = self._reports.setdefault((trial.id, trial.attempt), Reports(self._run.job.metric))
+        reports.add(upload.get("hypertune", ""))
+        usage = upload.get("usage")
+        return Progress(reports, self._exit(trial, remote), usage, seconds=usage["seconds"] if usage else 0.0)
+
+    def stop(self, trial: Trial) -> None:
+        jobs.cancel(self._google, str(trial.handle))
+
+    def find(self, trial: Trial) -> bool:
+        if trial.handle is None:  # the last supervisor died around the create call
+            until = (trial.started or 0) + 2 * jobs.LISTING_SECONDS
+            if (remote := jobs.await_listed(self._google, jobs.CUSTOM, _stamp(self._run.id, trial), until)) is None:
+                return False
+            self._adopt(trial, remote)
+        return True
+
+    def wait(self) -> None:
+        clock.sleep(next(self._pauses))
+
+    def sweep(self) -> None:
+        for remote in jobs.labelled(self._google, jobs.CUSTOM, {RUN_LABEL: self._run.id}):
+            if not jobs.has_ended(remote):
+                jobs.cancel(self._google, remote.name)
+
+    def close(self) -> None:
+        return None
+
+
+def check_steerable(job: Job, listener: Listener) -> None:
+    pool = job.primary
+    if program.is_wrapped(job, pool) or pool.command[:1] == [program.WRAPPER]:
+        return
+    if pool.command or pool.package or job.dockerfile:
+        raise InputError(
+            "a steered or recurring job on Vertex needs our image's wrapper to read its metric. Build on "
+            f"rapids, tensorflow or cpu; or, for an image that `submit build` pushed, "
+            f"start `command` with {program.WRAPPER}."
+        )
+    listener.note(f"Assuming that {pool.image} came from `submit build`: no other image can be steered.")
+
+
+class SteeredBackend(LoopedBackend):
+    trials_outlive_supervisor = True
+    can_limit_power = False
+
+    def _prepare(self, run: Run) -> None:
+        check_steerable(run.job, self._listener)
+        preparation.prepare(run, self._record, self._listener)
+
+    def _runner(self, run: Run) -> Runner:
+        return CustomJobRunner(run, self._listener)
+
+    def _sources(self, run: Run) -> logs.Sources:
+        run = self.refresh(run)
+        ended = run.ended
+        if run.state == "interrupted":  # no more will start, so the log ends with the trials that are running
+            google = preparation.google_for(run)
+            remotes = [jobs.get(google, t.handle) for t in run.trials if t.state == "running" and t.handle]
+            if all(remote is None or jobs.has_ended(remote) for remote in remotes):
+                ends = [
+                    *(jobs.moment(r.end_time) for r in remotes if r),
+                    *(trial.ended for trial in run.trials),
+                ]
+                ended = max(filter(None, ends), default=0.0)
+        return logs.Sources(run.trial_jobs, ended)
+
+    def logs(self, run: Run, *, follow: bool) -> Iterator[LogLine]:
+        follower = logs.Follower(preparation.google_for(run), run.created, self._listener.note)
+        return follower.lines(lambda: self._sources(run), follow=follow)
+
+    def download(self, run: Run, location: str, folder: Path) -> None:
+        buckets.download(preparation.google_for(run), location, folder)
