@@ -1,0 +1,160 @@
+"""Follows the chain from the GPU to the framework, then Docker, then Google, and names what is broken."""
+
+import functools
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from submit_trainer import gpus
+from submitter.advice.checks import Check
+from submitter.backends.vertex import jobs, preparation, provision
+from submitter.backends.vertex.google import Google
+from submitter.errors import SubmitError
+from submitter.images import engine
+from submitter.job.model import Job
+
+Link = tuple[str, Callable[[], str]]  # a probe returns what it found, or raises with the fix
+
+# Each prints whether the framework is built for CUDA and whether it sees a GPU. They run in a process of
+# their own, since a broken CUDA can crash its host.
+_FRAMEWORKS = {
+    "xgboost": (
+        "import json, xgboost as x; built = bool(x.build_info().get('USE_CUDA'));"
+        "seen = built and 'cuda' in json.loads(x.train({'device': 'cuda'}, x.DMatrix([[0], [1]], label=[0, 1]), 1)"
+        ".save_config())['learner']['generic_param']['device']",
+        "pip uninstall xgboost-cpu, then pip install xgboost-cu12",
+    ),
+    "tensorflow": (
+        "import tensorflow as t; built = t.test.is_built_with_cuda(); seen = t.config.list_physical_devices('GPU')",
+        "pip install 'tensorflow[and-cuda]' 'nvidia-cudnn-cu12<9.11'",
+    ),
+    "cuml": (
+        "import cuml, cupy; built = True; seen = cupy.cuda.runtime.getDeviceCount()",
+        "pip install cuml-cu12",
+    ),
+    "torch": (
+        "import torch; built = torch.version.cuda; seen = torch.cuda.is_available()",
+        "install a CUDA build of PyTorch",
+    ),
+}
+
+
+def chain(links: Sequence[Link], *, optional: bool = False) -> Iterator[Check]:
+    """Stops at the first broken link. With `optional`, the first link may well be absent."""
+    broken = False
+    for number, (name, probe) in enumerate(links):
+        try:
+            yield Check(name, "skipped", "") if broken else Check(name, "ok", probe())
+        except SubmitError as error:
+            broken = True
+            yield Check(name, "warning" if optional and not number else "failed", str(error))
+
+
+def _python(code: str) -> tuple[list[bool], str]:
+    script = f"{code}\nimport json; print(json.dumps([bool(built), bool(seen)]))"
+    try:
+        done = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True, timeout=180)
+    except subprocess.TimeoutExpired:
+        return [], "it hung"
+    return ([] if done.returncode else json.loads(done.stdout.splitlines()[-1])), (done.stderr.splitlines() or [""])[-1]
+
+
+def _attached(root: Path) -> str:
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        raise SubmitError("CUDA_VISIBLE_DEVICES hides every GPU. Unset it.")
+    for device in (root / "sys/bus/pci/devices").glob("*"):
+        if (device / "vendor").read_text().strip() == "0x10de" and (device / "class").read_text().startswith("0x03"):
+            return f"an NVIDIA card at {device.name}"
+    if gpus.attached(root):
+        return "an NVIDIA device is present"
+    raise SubmitError(
+        "no NVIDIA GPU is attached, so local runs use the CPU. Give a Vertex job `accelerator: T4`, a notebook "
+        "`submit notebook attach-gpu`, or a container `--gpus all`."
+    )
+
+
+def _driver() -> str:
+    import pynvml
+
+    if not (handles := gpus.handles()):
+        raise SubmitError(
+            "the driver does not answer. Install NVIDIA's, version 535 or later, and reboot. In a container, "
+            "put /usr/local/nvidia/lib64 on LD_LIBRARY_PATH."
+        )
+    return f"{pynvml.nvmlSystemGetDriverVersion()}: {', '.join(map(pynvml.nvmlDeviceGetName, handles))}"
+
+
+def _libraries() -> str:
+    answer, cause = _python("import ctypes; built = True; seen = ctypes.CDLL('libcuda.so.1').cuInit(0) == 0")
+    if not answer or not answer[1]:
+        raise SubmitError(
+            f"libcuda.so.1 does not load and start ({cause or 'cuInit failed'}). "
+            "Put the driver's folder on LD_LIBRARY_PATH."
+        )
+    return "libcuda.so.1 starts"
+
+
+def framework_links(name: str) -> list[Link]:
+    code, fix = _FRAMEWORKS[name]
+    ask = functools.cache(lambda: _python(code))
+
+    def built() -> str:
+        answer, cause = ask()
+        if not answer or not answer[0]:
+            raise SubmitError(f"{'it is a CPU build' if answer else f'it fails to start: {cause}'}. To mend: {fix}.")
+        return "built with CUDA"
+
+    def seen() -> str:
+        if not ask()[0][1]:
+            raise SubmitError(
+                f"it finds no GPU; its CUDA libraries are missing or do not fit the card. To mend: {fix}."
+            )
+        return "it does"
+
+    return [(f"{name} built for the GPU", built), (f"{name} sees the GPU", seen)]
+
+
+def gpu_checks(root: Path = Path("/")) -> Iterator[Check]:
+    links: list[Link] = [
+        ("GPU attached", lambda: _attached(root)),
+        ("driver loaded", _driver),
+        ("CUDA libraries", _libraries),
+    ]
+    machine = list(chain(links, optional=True))
+    yield from machine
+    for name in _FRAMEWORKS if machine[-1].result == "ok" else ():
+        if importlib.util.find_spec(name):
+            yield from chain(framework_links(name))
+
+
+def _cloud_links(project: str, region: str) -> list[Link]:
+    google, job = Google(project, region), Job(region=region)
+
+    def access() -> str:
+        jobs.labelled(google, jobs.CUSTOM, {"submit-id": "doctor"})
+        return f"Vertex answers for {project} in {region}"
+
+    def bucket() -> str:
+        uri = f"gs://{provision.bucket_of(job, project)}"
+        preparation.check_bucket(google, job, uri)
+        return uri
+
+    return [
+        ("credentials", lambda: type(google.credentials).__name__),
+        ("project", access),
+        ("bucket", bucket),
+        ("repository", lambda: provision.check_repository(google, job)),
+    ]
+
+
+def diagnose(project: str | None, region: str) -> Iterator[Check]:
+    yield from gpu_checks()
+    yield from chain([("Docker engine", lambda: f"version {engine.connect().version()['Version']}")], optional=True)
+    if project:
+        yield from chain(_cloud_links(project, region))
+    else:
+        yield Check("credentials and project", "skipped", "pass --project to check them")

@@ -1,0 +1,163 @@
+"""The cheap proof before the expensive run."""
+
+import contextlib
+import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from submitter.advice.checks import Check
+from submitter.advice.rehearsal import Rehearsal, rehearse
+from submitter.backends.local.containers import ContainerRunner
+from submitter.backends.vertex import preparation, provision
+from submitter.backends.vertex.google import Google
+from submitter.errors import SubmitError
+from submitter.job import program
+from submitter.job.model import BackendName, Job
+from submitter.job.space import Point
+from submitter.listener import Listener
+from submitter.search.runner import Progress
+
+_BAD_FLAG = re.compile(
+    r"unrecognized arguments|error: argument|No such option|Unknown command line flag"
+    r"|[Ii]nvalid (\w+ )?value|are required"
+)
+_MOUNTED_FORM = 'os.environ["AIP_MODEL_DIR"].replace("gs://", "/gcs/", 1)'
+
+
+def _has_files(folder: Path) -> bool:
+    return any(path.is_file() for path in folder.rglob("*"))
+
+
+def _remove(folder: Path) -> None:
+    """With its parent, if that was made for it alone."""
+    if folder.exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            folder.parent.rmdir()
+
+
+def _lost(how: str) -> Check:
+    return Check(
+        "outputs",
+        "warning",
+        f"the program treats AIP_MODEL_DIR as a local path{how}. On Vertex it is a gs:// URI, so the model "
+        f"would be lost. Write to {_MOUNTED_FORM} instead, which works in both places.",
+    )
+
+
+def _on_a_uri(rehearsal: Rehearsal, point: Point, seconds: float) -> tuple[Progress | None, Check | None]:
+    """Runs with AIP_MODEL_DIR as a gs:// URI, to see what the program does with one.
+
+    There is no progress if the made-up bucket is what ended the run, and no check if nothing was learnt.
+    """
+    bucket, runner = f"submit-preflight-{secrets.token_hex(8)}", rehearsal.runner
+    mounted = Path("/gcs", bucket)
+    mistaken = Path(rehearsal.run.job.source or rehearsal.scratch, "gs:", bucket)
+    if isinstance(runner, ContainerRunner):
+        mounted, mistaken = rehearsal.scratch / "gcs", rehearsal.scratch / "mistaken"
+        for folder, target in (
+            (mounted, f"/gcs/{bucket}"),
+            (mistaken, f"{runner.working_folder()}/gs:/{bucket}"),
+        ):
+            folder.mkdir()
+            runner.mount(folder, target)
+    runner.base = f"gs://{bucket}"
+    try:
+        _, progress = rehearsal.trial(point, lambda now: now.seconds > seconds)
+        assert progress.exit
+        tail = progress.exit.tail if progress.exit.error else ""
+        if _has_files(mistaken):
+            return progress, _lost("")
+        if _has_files(mounted):
+            return progress, Check("outputs", "ok", "the program writes through /gcs/, which Vertex mounts.")
+        if re.search(r"(No such file|does not exist|Permission denied|Errno).*gs:", tail, re.IGNORECASE):
+            return None, _lost(", and fails on a URI")
+        return (None if bucket in tail or re.search("/gcs|credentials", tail, re.IGNORECASE) else progress), None
+    finally:
+        runner.base = None
+        if not isinstance(runner, ContainerRunner):
+            _remove(mounted)
+            _remove(mistaken)
+
+
+def _program_checks(job: Job, point: Point, progress: Progress, cut_short: bool) -> Iterator[Check]:
+    assert progress.exit
+    error, tail = None if cut_short else progress.exit.error, progress.exit.tail
+    sent = " ".join(job.search.flags(point)) if job.search else ""
+    if error and _BAD_FLAG.search(tail):
+        floats = re.search(r"int\w* value.*\d\.0|\d\.0.* valid int", tail)
+        hint = " Vertex sends discrete values as floats: parse them with int(float(text))." if floats else ""
+        yield Check("flags", "failed", f"the program refused its flags.{hint}{tail}")
+        return
+    if error:
+        yield Check(
+            "run",
+            "failed",
+            f"the program {error}{tail}" + (f"\n  Its tuned flags were: {sent}" if sent else ""),
+        )
+        return
+    yield Check("flags", "ok", f"accepted {sent or 'its arguments'}")
+    reports = progress.reports
+    if job.metric and reports.diverged:
+        yield Check("metric", "failed", f"the last {job.metric} is NaN or infinite.")
+    elif reports.curve:
+        yield Check("metric", "ok", f"{reports.tag} = {reports.curve[-1][1]:.6g}")
+    elif job.metric and reports.other_tags:
+        others = ", ".join(map(repr, sorted(reports.other_tags)))
+        yield Check("metric", "failed", f"the job waits for {job.metric!r}, but the program reports {others}.")
+    elif job.metric:
+        when = "in the time given; raise --seconds, or shorten the run with --set" if cut_short else "through hypertune"
+        yield Check("metric", "failed", f"the program did not report {job.metric!r} {when}.")
+
+
+def _trial_checks(job: Job, backend: BackendName, seconds: float, listener: Listener) -> Iterator[Check]:
+    ours = program.runs_trainer(job, job.primary) or (backend == "docker" and program.may_run_trainer(job, job.primary))
+    if ours and not (job.search and "max-steps" in job.search.parameters):
+        job = job.model_copy(update={"args": program.with_flag(job.args, "--max-steps", "4")})
+    point = program.first_point(job.search.parameters) if job.search else {}
+    point |= {job.recurring.flag: job.recurring.first_size} if job.recurring else {}
+    with rehearse(job, backend, listener) as rehearsal:
+        progress, outputs = (None, None) if ours else _on_a_uri(rehearsal, point, seconds)
+        if progress is None:
+            trial, progress = rehearsal.trial(point, lambda now: now.seconds > seconds)
+            if outputs is None and _has_files(Path(str(trial.output))):
+                outputs = Check("outputs", "ok", "the model lands in AIP_MODEL_DIR.")
+        checks = list(_program_checks(job, point, progress, rehearsal.cut_short))
+        yield from checks
+        if outputs:
+            yield outputs
+        elif rehearsal.cut_short:
+            yield Check("outputs", "warning", f"not seen: the trial was stopped after {seconds:g} s. Raise --seconds.")
+        elif checks[0].result == "ok":
+            yield Check("outputs", "warning", f"nothing was saved where Vertex keeps it. Write to {_MOUNTED_FORM}.")
+
+
+def _cloud_checks(job: Job, project: str) -> Iterator[Check]:
+    google = Google(project, job.location)
+
+    def bucket() -> str:
+        output = preparation.output_of(job, project, "")
+        preparation.check_bucket(google, job, output)
+        return f"{output} is in {job.location}."
+
+    def inputs() -> str:
+        if missing := preparation.missing_inputs(google, job):
+            raise SubmitError(f"there is nothing at {', '.join(missing)}.")
+        return "all are there."
+
+    def repository() -> str:
+        return provision.check_repository(google, job)
+
+    for check in (bucket, inputs, *([repository] if program.is_built(job.primary) else [])):
+        try:
+            yield Check(check.__name__, "ok", check())
+        except SubmitError as error:
+            yield Check(check.__name__, "failed", str(error))
+
+
+def preflight(job: Job, backend: BackendName, seconds: float, listener: Listener) -> Iterator[Check]:
+    if job.project:
+        yield from _cloud_checks(job, job.project)
+    yield from _trial_checks(job, backend, seconds, listener)

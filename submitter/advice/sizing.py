@@ -1,0 +1,108 @@
+"""From measured use to a verdict, and from a verdict to a machine."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from submitter.job import cost, hardware, program
+from submitter.job.model import Accelerator, Job
+
+Verdict = Literal["too_large", "right", "saturated", "waiting_on_input"]
+TARGET_PERCENT = 70
+_RIGHT = (55, 88)
+_IDLE_GPU_PERCENT = 5
+_USABLE_MEMORY = 0.6  # Vertex's agents can take the rest on a small machine
+
+
+@dataclass(frozen=True)
+class Use:
+    cpu_percent: float
+    cores: int
+    peak_memory_bytes: int
+    gpu_percent: float | None = None
+
+    @property
+    def busy_cores(self) -> float:
+        return self.cpu_percent * self.cores / 100
+
+    @property
+    def gpu_is_idle(self) -> bool:
+        return self.gpu_percent is not None and self.gpu_percent < _IDLE_GPU_PERCENT
+
+    @property
+    def verdict(self) -> Verdict:
+        """A GPU is the dear part, so where there is one it decides."""
+        percent = self.cpu_percent if self.gpu_percent is None else self.gpu_percent
+        if percent >= _RIGHT[0]:
+            return "saturated" if percent > _RIGHT[1] else "right"
+        feeding = self.gpu_percent is not None and not self.gpu_is_idle
+        return "waiting_on_input" if feeding or self.busy_cores < 0.5 else "too_large"
+
+
+def _priced(job: Job, machine: str, accelerator: Accelerator | None, prices: cost.Prices) -> tuple[float, str] | None:
+    other = Job(machine=machine, accelerator=accelerator, disk=job.primary.disk, region=job.region)
+    usd = cost.rate(other, prices).usd
+    gpus = f" with {accelerator.count} {hardware.short_name(accelerator.type)}" if accelerator else ""
+    return None if usd is None else (usd, f"{machine}{gpus} at ${usd:.2f} an hour")
+
+
+def _cheapest(
+    job: Job, use: Use, cpus: float, accelerator: Accelerator | None, prices: cost.Prices
+) -> tuple[float, str] | None:
+    fitting = [
+        machine.name
+        for machine in hardware.MACHINES.values()
+        if machine.cpus >= cpus
+        and machine.memory_gb * 2**30 * _USABLE_MEMORY >= use.peak_memory_bytes
+        and (accelerator is None or accelerator.count in machine.gpus.get(accelerator.type, ()))
+    ]
+    return min(filter(None, (_priced(job, name, accelerator, prices) for name in fitting)), default=None)
+
+
+def next_step(job: Job, use: Use, prices: cost.Prices) -> str:
+    pool, verdict = job.primary, use.verdict
+    now = _priced(job, pool.machine, pool.accelerator, prices)
+    current = now[1] if now else f"{pool.machine}, whose price is unknown"
+    cpus = hardware.MACHINES[pool.machine].cpus if pool.machine in hardware.MACHINES else use.cores
+    accelerator = None if use.gpu_is_idle else pool.accelerator
+    needed = use.busy_cores * 100 / TARGET_PERCENT
+    if pool.accelerator and use.gpu_percent is None and verdict != "waiting_on_input":
+        alone = _cheapest(job, use, needed, None, prices)
+        return (
+            f"There is no GPU here, so this says little about {current}; `submit status` shows a Vertex run's GPU use."
+            + (f" Without a GPU, {alone[1]} would fit." if alone else "")
+        )
+    if verdict == "saturated":
+        return _grow(job, use, cpus, current, prices)
+    if verdict == "waiting_on_input" and use.gpu_percent is not None and use.cpu_percent > _RIGHT[1]:
+        larger = _cheapest(job, use, 2 * cpus, accelerator, prices)
+        return "The CPU cannot feed the GPU. Prepare the input ahead of time" + (
+            f", or use {larger[1]}." if larger else "."
+        )
+    first = (
+        "Read ahead, or stage the data in the job's region; a faster machine would only wait faster. "
+        if verdict == "waiting_on_input"
+        else ""
+    )
+    first += "The GPU is idle: drop it, or run `submit doctor`. " if use.gpu_is_idle else ""
+    fit = _cheapest(job, use, needed, accelerator, prices)
+    if fit and fit != now:
+        return f"{first}Use {fit[1]}, instead of {current}."
+    more = " More parallel trials finish a search sooner at the same total price." if job.search else ""
+    return f"{first}Keep {current}: nothing cheaper fits.{more}"
+
+
+def _grow(job: Job, use: Use, cpus: int, current: str, prices: cost.Prices) -> str:
+    pool = job.primary
+    if use.gpu_percent is not None and pool.accelerator:
+        faster = (
+            _priced(job, "a2-highgpu-1g", Accelerator(type="A100"), prices)
+            if "A100" not in pool.accelerator.type
+            else None
+        )
+        return f"The GPU is fully used on {current}." + (f" To finish sooner, try {faster[1]}." if faster else "")
+    larger = _cheapest(job, use, 2 * use.cores if cpus <= use.cores else cpus + 1, None, prices)
+    options = [f"use {larger[1]}"] if larger else []
+    if program.may_run_trainer(job, pool) and (gpu := _cheapest(job, use, 4, Accelerator(type="T4"), prices)):
+        options.append(f"add a GPU ({gpu[1]})")
+    options.append("run more parallel trials" if job.search else "add workers, each at the present price")
+    return f"It uses all {use.cores} cores here; the job asks for {current}. To finish sooner, {', or '.join(options)}."

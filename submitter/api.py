@@ -1,0 +1,168 @@
+"""The Python API, which the command line uses too. `submitter` exports its public part."""
+
+import dataclasses
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from submitter import clock
+from submitter.backends.base import Backend, move_without_overwriting
+from submitter.backends.registry import backend_for
+from submitter.errors import InputError, SubmitError
+from submitter.formats import load as loading
+from submitter.formats import request
+from submitter.formats.load import Config as Config
+from submitter.history.logs import LogLine, masked, present_secrets, printable
+from submitter.history.record import Record, new_id
+from submitter.job.model import Job as Job
+from submitter.job.state import Run as Run
+from submitter.job.state import Trial as Trial
+from submitter.listener import Listener as Listener
+from submitter.search import reuse
+
+_SILENT = Listener()
+
+
+def load(
+    path: str | os.PathLike[str],
+    overrides: Mapping[str, object] | None = None,
+    variables: Mapping[str, str] | None = None,
+) -> Config:
+    """Read and check a config in any dialect. `overrides` are dotted native keys; `variables` fill placeholders."""
+    settings = {key: value if isinstance(value, str) else json.dumps(value) for key, value in (overrides or {}).items()}
+    return loading.load(path, settings, variables)
+
+
+def _checked(config: Config | Job) -> Config:
+    return config if isinstance(config, Config) else loading.reload(config, {})
+
+
+def render(config: Config | Job) -> dict[str, Any]:
+    """The body of the request that Vertex would get, offline. For a steered job, that of its first trial."""
+    from submitter.backends.vertex import preparation, steered
+
+    job = _checked(config).job
+    if not job.steered:
+        return request.render(job, preparation.stand_ins(job))
+    steered.check_steerable(job, _SILENT)
+    names = job.search.parameters if job.search else [job.recurring.flag] if job.recurring else []
+    return steered.trial_request(job, preparation.stand_ins(job), Trial(1, {}), [f"--{name}=<VALUE>" for name in names])
+
+
+def _backend(run: Run, listener: Listener) -> Backend:
+    return backend_for(run, Record(), listener)
+
+
+def submit(
+    config: Config | Job,
+    *,
+    wait: bool | None = False,
+    warm_start: Run | None = None,
+    listener: Listener = _SILENT,
+) -> Run:
+    """Start a job. With `wait=None` it waits unless Vertex manages the job, as the command line does."""
+    config = _checked(config)
+    run = Run(new_id(config.job.name), config.job, config.backend()[0], "submitting", clock.now())
+    if warm_start:
+        reuse.warm_start(run, warm_start, listener)
+    backend = _backend(run, listener)
+    backend.submit(run)
+    listener.submitted(run)
+    return backend.follow(run) if (not run.managed if wait is None else wait) else backend.detach(run)
+
+
+def find(job: Run | str, *, project: str | None = None, region: str | None = None, listener: Listener = _SILENT) -> Run:
+    """A job from the record, or else from Vertex, as last seen."""
+    record, reference = Record(), job if isinstance(job, str) else job.id
+    if run := record.find(reference):
+        return run
+    from submitter.backends.vertex.managed import ManagedBackend
+
+    if run := ManagedBackend(record, listener).look_up(reference, project, region):
+        return run
+    raise InputError(f"there is no job {reference!r}. `submit list` shows the known ones.")
+
+
+def status(job: Run | str, *, usage: bool = False, listener: Listener = _SILENT) -> Run:
+    """The job as it is now. `job` is a run, an id or its prefix, a name, or a Vertex resource name."""
+    run = find(job, listener=listener)
+    return _backend(run, listener).refresh(run, usage=usage)
+
+
+def wait(job: Run | str, *, listener: Listener = _SILENT) -> Run:
+    """Block until the job ends, carrying it on first if it was interrupted."""
+    run = find(job, listener=listener)
+    return _backend(run, listener).follow(run)
+
+
+def detach(job: Run | str, *, listener: Listener = _SILENT) -> Run:
+    run = find(job, listener=listener)
+    return _backend(run, listener).detach(run)
+
+
+def cancel(job: Run | str, *, listener: Listener = _SILENT) -> Run:
+    run = status(job, listener=listener)
+    return run if run.finished else _backend(run, listener).cancel(run)
+
+
+def best_trial(job: Run | str, *, listener: Listener = _SILENT) -> Trial:
+    run = status(job, listener=listener)
+    if run.best is None:
+        raise SubmitError(f"{run.id} is {run.state}, and no trial of it has succeeded.")
+    return run.best
+
+
+def fetch(
+    job: Run | str,
+    folder: str | os.PathLike[str] | None = None,
+    *,
+    trial: int | None = None,
+    listener: Listener = _SILENT,
+) -> Path:
+    """Copy the best trial's model, or another's, into a folder. Nothing there is overwritten."""
+    run = status(job, listener=listener)
+    chosen = best_trial(run) if trial is None else trial_of(run, trial)
+    destination = Path(folder or f"{run.id}-trial-{chosen.id}").absolute()
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".submit-fetch-") as scratch:
+        if chosen.output:
+            _backend(run, listener).download(run, chosen.output, Path(scratch))
+        if not any(path.is_file() for path in Path(scratch).rglob("*")):
+            where = chosen.output or "no folder, as the job has no output folder"
+            raise SubmitError(
+                f"trial {chosen.id} saved nothing in AIP_MODEL_DIR ({where}). `submit preflight` checks that."
+            )
+        move_without_overwriting(Path(scratch), destination)
+    return destination
+
+
+def trial_of(run: Run, number: int) -> Trial:
+    for trial in run.trials:
+        if trial.id == number:
+            return trial
+    raise InputError(f"{run.id} has no trial {number}; it has {len(run.trials)} so far.")
+
+
+def logs(job: Run | str, *, follow: bool = True, listener: Listener = _SILENT) -> Iterator[LogLine]:
+    run = find(job, listener=listener)
+    secrets = present_secrets(run.job.secret_env)
+    for line in _backend(run, listener).logs(run, follow=follow):
+        yield dataclasses.replace(line, text=masked(printable(line.text), secrets), task=printable(line.task))
+
+
+def recent(limit: int, listener: Listener = _SILENT) -> list[Run]:
+    """Newest first. A job that Vertex cannot be asked about is listed as last seen."""
+    record, unreachable = Record(), set()
+    runs = record.newest(limit)
+    for index, run in enumerate(runs):
+        place = (run.backend, run.job.project)
+        if not run.finished and place not in unreachable:
+            try:
+                runs[index] = backend_for(run, record, listener).refresh(run)
+            except SubmitError as error:
+                unreachable.add(place)
+                listener.note(f"Jobs in {run.job.project} are shown as last seen: {error}")
+    return runs

@@ -1,0 +1,58 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from submitter.cli import options, terminal
+from submitter.errors import InputError
+
+
+def command(
+    config: Annotated[
+        Path | None,
+        typer.Option("--config", "-c", metavar="FILE", help="Left out, --image names a bare one."),
+    ] = None,
+    push: Annotated[bool, typer.Option("--push", help="Push it to the project's repository.")] = False,
+    cache: Annotated[bool, typer.Option(help="Reuse layers and images that exist.")] = True,
+    project: options.Project = None,
+    region: options.Region = None,
+    image: options.Image = None,
+    settings: options.Settings = None,
+    variables: options.Variables = None,
+) -> None:
+    """Build the image, and print what the console needs."""
+    from submitter.backends.vertex import preparation
+    from submitter.backends.vertex.google import Google, need_project
+    from submitter.cli.watcher import watching
+    from submitter.formats import load
+    from submitter.images import builder, engine, recipe
+    from submitter.job import program
+
+    changes = options.overrides(settings, project=project, region=region, image=image)
+    job = options.read(config, changes, variables).job if config else load.places_only({"image": "rapids"} | changes)
+    pool = job.primary
+    if not program.is_built(pool):
+        raise InputError(f"{pool.image} is an image already. Pass --image rapids, tensorflow or cpu to build one.")
+    with watching() as watcher:
+        if push:
+            owner = job.project or "" if "/" in (job.repository or "") else need_project(job.project)
+            name = preparation.publish_images(Google(owner, job.location), job, watcher, cache=cache)[pool.image]
+        else:
+            name = builder.build(engine.connect(), recipe.recipe(job, pool.image, watcher), watcher, cache=cache)
+    terminal.say(f"Image: {name}")
+    inputs = program.inputs(job)
+    for heading, words in (
+        ("Command", program.container_command(job, pool)),
+        ("Arguments", program.arguments(pool, inputs)),
+    ):
+        if words:
+            print(f"{heading}, one a line:", *words, sep="\n")
+    if job.search:
+        terminal.say(f"Metric to {job.search.goal}: {job.search.metric}")
+        rows = [
+            [name, p.type, ", ".join(map(str, p.values)) or f"{p.min} to {p.max}", p.scale]
+            for name, p in job.search.parameters.items()
+        ]
+        terminal.table(["parameter", "type", "values", "scale"], rows)
+    if not all(place.startswith(("gs://", "/gcs/")) for place in inputs.values()):
+        terminal.note("The arguments name local files. For the console, upload them and use their gs:// URIs.")

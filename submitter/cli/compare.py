@@ -1,0 +1,72 @@
+import math
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from submitter.cli import options, terminal
+from submitter.errors import InputError
+
+if TYPE_CHECKING:
+    from submitter.job.state import Run
+
+_LABELS = {
+    "seconds_per_step": "seconds a step",
+    "seconds_to_finish": "seconds to finish",
+    "metric": "metric",
+    "energy_joules": "joules",
+    "usd": "dollars",
+    "steps_per_joule": "steps a joule",
+    "steps_per_usd": "steps a dollar",
+    "speed_ratio": "speed, x first",
+    "work_per_joule_ratio": "work a joule, x first",
+    "work_per_usd_ratio": "work a dollar, x first",
+}
+
+
+def _stated(given: list[str] | None, flag: str, runs: "list[Run]") -> dict[str, float]:
+    """JOB=N is for that job; a bare N is for every job that ran on the user's own hardware."""
+    stated: dict[str, float] = {}
+    for text in sorted(given or (), key=lambda text: "=" in text):
+        job, _, number = text.rpartition("=")
+        try:
+            value = float(number)
+        except ValueError:
+            value = math.nan
+        if not 0 < value < math.inf:
+            raise InputError(f"{flag} takes a number above 0, or JOB=NUMBER, not {text!r}.")
+        ids = [options.find(job, None, None).id] if job else [run.id for run in runs if run.backend != "vertex"]
+        stated |= dict.fromkeys(ids, value)
+    return stated
+
+
+def command(
+    jobs: Annotated[list[str], typer.Argument(metavar="JOB JOB...", help="Finished jobs or profiles.")],
+    watts: Annotated[list[str] | None, typer.Option(metavar="[JOB=]N", help="What your own hardware draws.")] = None,
+    price: Annotated[list[str] | None, typer.Option(metavar="[JOB=]USD", help="What an hour of it costs.")] = None,
+    project: options.Project = None,
+    region: options.Region = None,
+    json: options.Json = False,
+) -> None:
+    """Set runs side by side: time, energy and dollars."""
+    from submitter import api
+    from submitter.advice import compare
+
+    if len(jobs) < 2:
+        raise InputError("compare takes two or more jobs.")
+    runs = [api.status(options.find(job, project, region), usage=True) for job in jobs]
+    power, hourly = _stated(watts, "--watts", runs), _stated(price, "--price", runs)
+    columns = [compare.figures(run, power.get(run.id), hourly.get(run.id)) for run in runs]
+    columns = [column | compare.relative(column, columns[0]) for column in columns]
+    if json:
+        named = zip(runs, columns, strict=True)
+        terminal.say_json(
+            [{"id": r.id, "hardware": compare.hardware_of(r)} | {k: vars(f) for k, f in c.items()} for r, c in named]
+        )
+        return
+
+    def shown(figure: compare.Figure) -> str:
+        return "unknown" if figure.value is None else f"{'~' * (figure.basis == 'estimated')}{figure.value:,.4g}"
+
+    rows = [[label, *(shown(column[key]) for column in columns)] for key, label in _LABELS.items()]
+    terminal.table(["", *(run.id for run in runs)], [["hardware", *map(compare.hardware_of, runs)], *rows])
+    terminal.say("~ is estimated; the rest is measured. Steps compare only at the same batch size.")

@@ -1,0 +1,31 @@
+from typing import Annotated, Literal
+
+import typer
+
+from submitter.cli import options, terminal
+
+
+def command(
+    config: options.ConfigFile,
+    to: Annotated[Literal["native", "vertex"], typer.Option(help="Our own format, or Vertex's REST body.")] = "native",
+    backend: options.Backend = None,
+    project: options.Project = None,
+    region: options.Region = None,
+    image: options.Image = None,
+    settings: options.Settings = None,
+    variables: options.Variables = None,
+) -> None:
+    """Print a config in another format, and note each change."""
+    from submitter.backends.vertex import conversion
+    from submitter.formats import native
+
+    changes = options.overrides(settings, backend=backend, project=project, region=region, image=image)
+    loaded = options.read(config, changes, variables, converting=True)
+    options.show_notes(loaded)
+    if to == "native":
+        print(native.dump(loaded.job))
+        return
+    body, losses = conversion.to_vertex(loaded.job)
+    for loss in losses:
+        terminal.note(f"Note: {loss}")
+    terminal.say_json(body)

@@ -1,0 +1,79 @@
+"""The `submit` command. Verbs import what they need when they run, so that start-up stays quick."""
+
+import contextlib
+import importlib
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from submitter import places
+from submitter.cli import notebook, terminal
+from submitter.errors import SubmitError
+
+VERBS = (
+    "init", "validate", "preflight", "train", "status", "logs", "list", "cancel", "resume", "fetch",
+    "report", "convert", "setup", "build", "profile", "compare", "doctor", "simulate",
+)  # fmt: skip
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("submit"))
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_verb(
+    debug: Annotated[bool, typer.Option("--debug", help="Show a traceback with any error.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train and tune a model on this machine, in Docker or on Vertex AI, from one config.
+
+    Start with `submit init`, then `submit train --config example.json`.
+    """
+    from submitter.energy import power
+
+    if restored := power.restore(places.home()):
+        terminal.note(restored)
+
+
+for _verb in VERBS:
+    app.command(_verb)(importlib.import_module(f"submitter.cli.{_verb}").command)
+app.add_typer(notebook.app, name="notebook")
+
+
+def main() -> None:
+    debug = "--debug" in sys.argv  # wherever it stands
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError):
+            stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        app([word for word in sys.argv[1:] if word != "--debug"], prog_name="submit")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        if debug:
+            raise
+        if isinstance(error, SubmitError):
+            terminal.error(str(error))
+            sys.exit(error.exit_code)
+        if isinstance(error, OSError) and error.filename:
+            terminal.error(f"{error.filename}: {error.strerror}.")
+        else:
+            terminal.error(f"unexpected {type(error).__name__}: {error}\nRun again with --debug for the traceback.")
+        sys.exit(1)

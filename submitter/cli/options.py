@@ -1,0 +1,76 @@
+"""Options that several verbs share."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from submitter.cli import terminal
+from submitter.errors import InputError
+
+if TYPE_CHECKING:
+    from submitter.formats.load import Config
+    from submitter.job.state import Run
+
+ConfigFile = Annotated[
+    Path, typer.Option("--config", "-c", metavar="FILE", help="A native, Vertex or AI Platform config.")
+]
+Backend = Annotated[str | None, typer.Option("--backend", metavar="NAME", help="local, docker or vertex.")]
+Project = Annotated[str | None, typer.Option("--project", metavar="ID", help="The Google Cloud project.")]
+Region = Annotated[str | None, typer.Option("--region", metavar="NAME", help="Default: us-central1.")]
+Image = Annotated[
+    str | None, typer.Option("--image", metavar="URI", help="An image URI, or rapids, tensorflow or cpu.")
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Set a native key, such as search.max_trials=5."),
+]
+Variables = Annotated[list[str] | None, typer.Option("--var", metavar="NAME=VALUE", help="Fill a placeholder.")]
+JobName = Annotated[str, typer.Argument(metavar="JOB", help="An id or its prefix, a name, or a Vertex job's id.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be sent, and send nothing.")]
+Wait = Annotated[
+    bool | None,
+    typer.Option("--wait/--no-wait", help="Default: wait, unless Vertex manages the job.", show_default=False),
+]
+
+
+def pairs(given: list[str] | None, flag: str) -> dict[str, str]:
+    found = {}
+    for text in given or ():
+        key, equals, value = text.partition("=")
+        if not key or not equals:
+            raise InputError(f"{flag} takes NAME=VALUE, not {text!r}.")
+        found[key.strip()] = value
+    return found
+
+
+def overrides(settings: list[str] | None, **flags: str | None) -> dict[str, str]:
+    return pairs(settings, "--set") | {key: value for key, value in flags.items() if value is not None}
+
+
+def read(path: Path, settings: dict[str, str], variables: list[str] | None, *, converting: bool = False) -> "Config":
+    from submitter.formats import load
+
+    return load.load(path, settings, pairs(variables, "--var"), converting=converting)
+
+
+def show_notes(config: "Config") -> None:
+    for problem in config.notes:
+        terminal.note(f"Note: {problem}")
+
+
+def find(job: str, project: str | None, region: str | None) -> "Run":
+    from submitter import api
+
+    return api.find(job, project=project, region=region)
+
+
+def as_typed(**flags: object) -> str:
+    """Options as they would be typed again."""
+    given = [(key, item) for key, value in flags.items() for item in (value if isinstance(value, list) else [value])]
+    return shlex.join(
+        word for key, item in given if item is not None for word in (f"--{key.replace('_', '-')}", str(item))
+    )

@@ -1,0 +1,64 @@
+from typing import Annotated, Any
+
+import typer
+
+from submitter.cli import options, terminal
+
+_VERDICTS = {
+    "too_large": "the machine is too large",
+    "right": "the machine is right",
+    "saturated": "the machine is saturated",
+    "waiting_on_input": "it is waiting on input",
+}
+
+
+def show(run_id: str, figures: dict[str, Any]) -> None:
+    timeline = figures["timeline"]
+    rows = [
+        [
+            "all",
+            f"{figures['cpu_percent']:.0f}%",
+            terminal.sparkline([at["cpu_percent"] for at in timeline], 100),
+        ]
+    ]
+    for core, percent in enumerate(figures["per_core"]):
+        rows.append([str(core), f"{percent:.0f}%", terminal.sparkline([at["per_core"][core] for at in timeline], 100)])
+    window = f"over {figures['measured_seconds']:.0f} s, after {figures['start_up_seconds']:.0f} s of start-up"
+    terminal.table(["core", "busy", window], rows)
+    if figures["gpu_percent"] is not None:
+        terminal.say(
+            f"GPU: {figures['gpu_percent']:.0f}%"
+            + (f" at {figures['gpu_watts']:.0f} W" if figures["gpu_watts"] else "")
+        )
+    step = figures["seconds_per_step"]
+    terminal.say(f"Peak memory: {figures['peak_memory_bytes'] / 2**20:,.0f} MiB")
+    terminal.say(f"Step time: {f'{step:.3g} s' if step else 'unknown, as it reported no steps through hypertune'}")
+    terminal.say(f"Verdict: {_VERDICTS[figures['verdict']]}, against a target of 70%.\n{figures['advice']}")
+    terminal.say(f"Kept as {run_id}, for `submit compare`.")
+
+
+def command(
+    config: options.ConfigFile,
+    seconds: Annotated[float, typer.Option(min=2, metavar="N", help="How long to measure.")] = 30,
+    backend: options.Backend = None,
+    region: options.Region = None,
+    image: options.Image = None,
+    settings: options.Settings = None,
+    variables: options.Variables = None,
+    json: options.Json = False,
+) -> None:
+    """Measure a short run, and say which machine fits."""
+    from submitter.advice import profile, rehearsal
+    from submitter.cli.watcher import watching
+    from submitter.history.record import Record
+
+    job = options.read(config, options.overrides(settings, region=region, image=image), variables).job
+    where = rehearsal.backend_for_rehearsal(job, backend)
+    terminal.note(f"Backend: {where} (measuring for about {seconds:g} s)")
+    with watching() as watcher:
+        run = profile.profile(job, where, seconds, Record(), watcher)
+    assert run.profile
+    if json:
+        terminal.say_json({"id": run.id, **run.profile})
+    else:
+        show(run.id, run.profile)

@@ -1,0 +1,89 @@
+"""Plain output: results on stdout, notes on stderr, and nobody's text able to drive the terminal."""
+
+import json
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any, TextIO
+
+from submitter.history.logs import printable
+
+
+def fitted(text: str, stream: TextIO) -> str:
+    """Folded at spaces for a terminal. A pipe gets whole lines, and so does a command to be copied."""
+    lines = printable(text).split("\n")
+    if not stream.isatty():
+        return "\n".join(lines)
+    fold = textwrap.TextWrapper(
+        shutil.get_terminal_size().columns,
+        subsequent_indent="  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return "\n".join(
+        line if line.lstrip().startswith(("submit ", "gcloud ", "|")) else fold.fill(line) for line in lines
+    )
+
+
+def say(text: str = "") -> None:
+    print(fitted(text, sys.stdout), flush=True)
+
+
+def note(text: str) -> None:
+    print(fitted(text, sys.stderr), file=sys.stderr, flush=True)
+
+
+def error(text: str) -> None:
+    note(f"Error: {text}")
+
+
+def say_json(data: Any) -> None:
+    print(json.dumps(data, indent=2))
+
+
+def cell(value: object) -> str:
+    return (
+        ""
+        if value is None
+        else f"{value:.5g}"
+        if isinstance(value, float)
+        else printable(str(value)).replace("\n", " ")
+    )
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [list(map(cell, row)) for row in [headings, *rows]]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    if sys.stdout.isatty() and sum(widths) + 2 * (len(widths) - 1) > shutil.get_terminal_size().columns:
+        from rich.console import Console
+        from rich.table import Column, Table
+        from rich.text import Text
+
+        folded = Table(
+            *(Column(Text(name), overflow="fold") for name in lines[0]),
+            box=None,
+            pad_edge=False,
+            collapse_padding=True,
+        )
+        for line in lines[1:]:
+            folded.add_row(*map(Text, line))
+        Console().print(folded)
+        return
+    for line in lines:
+        print("  ".join(text.ljust(width) for text, width in zip(line, widths, strict=True)).rstrip())
+
+
+def sparkline(values: Sequence[float], top: float, width: int = 48) -> str:
+    stride = max(1, -(-len(values) // width))
+    means = (sum(part) / len(part) for part in (values[n : n + stride] for n in range(0, len(values), stride)))
+    return "".join("▁▂▃▄▅▆▇█"[max(0, min(7, int(8 * mean / (top or 1))))] for mean in means)
+
+
+def span(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    for size, unit in ((86_400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s"

@@ -1,0 +1,77 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from submitter.cli import options, terminal
+from submitter.errors import InputError
+
+if TYPE_CHECKING:
+    from submitter.formats.load import Config
+    from submitter.job.state import Run
+
+
+def _winner(loaded: "Config | None", earlier: "Run", changes: dict[str, str]) -> "Config":
+    import dataclasses
+
+    from submitter.formats import load
+    from submitter.search.reuse import winner_as_job
+
+    if loaded:
+        return dataclasses.replace(loaded, job=load.reload(winner_as_job(loaded.job, earlier), {}).job)
+    # It runs where the search did, unless a flag says otherwise.
+    place = {} if "project" in changes else {"backend": earlier.backend}
+    return load.reload(winner_as_job(earlier.job, earlier), {"backend": "null"} | place | changes)
+
+
+def command(
+    config: Annotated[
+        Path | None,
+        typer.Option("--config", "-c", metavar="FILE", help="A native, Vertex or AI Platform config."),
+    ] = None,
+    backend: options.Backend = None,
+    project: options.Project = None,
+    region: options.Region = None,
+    image: options.Image = None,
+    settings: options.Settings = None,
+    variables: options.Variables = None,
+    warm_start: Annotated[str | None, typer.Option(metavar="JOB", help="Learn from an earlier search.")] = None,
+    from_best: Annotated[str | None, typer.Option(metavar="JOB", help="Run an earlier search's winner once.")] = None,
+    dry_run: options.DryRun = False,
+    yes: options.Yes = False,
+    wait: options.Wait = None,
+    json: options.Json = False,
+) -> None:
+    """Run a job here, in Docker or on Vertex AI."""
+    from submitter import api
+    from submitter.cli import views
+    from submitter.cli.watcher import watching
+
+    changes = options.overrides(settings, backend=backend, project=project, region=region, image=image)
+    loaded = options.read(config, changes, variables) if config else None
+    if from_best:
+        loaded = _winner(loaded, api.status(options.find(from_best, project, region)), changes)
+    if loaded is None:
+        raise InputError("train needs --config FILE. `submit init` writes an example.")
+    terminal.note("Backend: {} ({})".format(*loaded.backend()))
+    options.show_notes(loaded)
+    if dry_run:
+        from submitter.backends.vertex.quote import quote
+
+        body = api.render(loaded)
+        terminal.note("Dry run: this is the request for Vertex, with stand-ins in <angle brackets>.")
+        terminal.note(quote(loaded.job, None).describe(loaded.job.project or "not given"))
+        terminal.say_json(body)
+        return
+    earlier = api.status(options.find(warm_start, project, region)) if warm_start else None
+    with watching(yes=yes) as watcher:
+        run = api.submit(loaded, wait=wait, warm_start=earlier, listener=watcher)
+    views.conclude(run, json)
+    if run.state == "succeeded" and run.backend != "vertex":
+        again = options.as_typed(
+            config=config, from_best=from_best, region=region, image=image, set=settings, var=variables
+        )
+        where = f"--project {run.job.project or 'PROJECT'}" + (
+            " --backend vertex" if loaded.job.backend and config and not backend else ""
+        )
+        terminal.note(f"To run it on Vertex AI:\n  submit train {again} {where}")

@@ -1,0 +1,23 @@
+from submitter.cli import options, terminal
+
+
+def command(
+    config: options.ConfigFile,
+    backend: options.Backend = None,
+    project: options.Project = None,
+    region: options.Region = None,
+    image: options.Image = None,
+    settings: options.Settings = None,
+    variables: options.Variables = None,
+) -> None:
+    """Check a config offline, and list every problem."""
+    from submitter.backends.vertex.quote import quote
+
+    loaded = options.read(
+        config,
+        options.overrides(settings, backend=backend, project=project, region=region, image=image),
+        variables,
+    )
+    options.show_notes(loaded)
+    price = quote(loaded.job, None)
+    terminal.say(f"{config} is valid. On Vertex:\n" + "\n".join(price.money()))
