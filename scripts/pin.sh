@@ -11,13 +11,12 @@ image() {
   {
     echo "# Every package in the $name image. Written by scripts/pin.sh."
     printf '%s\n' cloudml-hypertune==0.1.0.dev6 google-cloud-storage numpy nvidia-ml-py psutil pyarrow "$@" |
-      compile - --no-emit-package xgboost --python-version 3.11 --python-platform x86_64-manylinux_2_36
+      compile - --python-version 3.11 --python-platform x86_64-manylinux_2_36
   } >"containers/$name.txt"
 }
 
 image cpu xgboost-cpu
-# CUDA 13 builds drop the V100, and so does cuDNN 9.11. Plain xgboost is left out: cuML asks for it, and
-# it would overwrite xgboost-cu12.
+# CUDA 13 builds drop the V100, and so does cuDNN 9.11.
 image rapids 'cudf-cu12==26.10.*' 'cuml-cu12==26.10.*' xgboost-cu12
 image tensorflow 'tensorflow[and-cuda]==2.21.*' 'nvidia-cudnn-cu12<9.11' 'keras<3.16' 'keras-hub==0.32.*' \
   huggingface-hub safetensors xgboost-cpu

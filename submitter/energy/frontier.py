@@ -11,10 +11,10 @@ from submitter.energy.policy import Choice, Outcome, Setting, cheapest_limit
 from submitter.energy.zeus import Moments
 
 NEARLY_BEST = 1.2  # an end of the tried range is worth going past while it is within this factor of the best
-OPTIMISM = 1.0
+OPTIMISM = 0.85  # weighs the bonus for a size that has been run few times
 NEIGHBOUR_RUNS = 1.0  # how many runs the neighbours' epochs count as
 PRIOR_VARIANCE = 0.01  # of epochs relative to their mean, before any size has been run twice
-LIMIT_REACH = 1  # how many steps around a neighbour's best power limit are profiled
+LIMIT_REACH = 2  # how many steps around a neighbour's best power limit are profiled
 
 
 @dataclass
@@ -95,7 +95,6 @@ class Frontier:
     def choose(self, busy: bool) -> Choice:
         position = self._position(busy)
         if not self._low <= position <= self._high:
-            self._low, self._high = min(self._low, position), max(self._high, position)
             self._launched.add(position)
         return Choice(self._setting.sizes[position], self._limits(position))
 

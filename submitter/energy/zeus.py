@@ -69,6 +69,7 @@ class Zeus:
         self._costs = {size: Moments(setting.window) for size in setting.sizes}
         self._limit_of: dict[int, tuple[int, ...]] = {}
         self._cheapest = (math.inf, setting.default)
+        self._awaited: int | None = None  # pruning advances only on the size that it asked for
 
     def _sample(self) -> int:
         sizes = self._pruning.survivors
@@ -81,7 +82,9 @@ class Zeus:
         return min(draws, key=draws.__getitem__)
 
     def choose(self, busy: bool) -> Choice:
-        size = self._cheapest[1] if busy else self._pruning.next_size or self._sample()
+        if not busy:
+            self._awaited = self._pruning.next_size
+        size = self._cheapest[1] if busy else self._awaited or self._sample()
         return Choice(size, self._limit_of.get(size, self._limits))
 
     def observe(self, outcome: Outcome) -> None:
@@ -90,5 +93,6 @@ class Zeus:
         self._costs[outcome.size].add(outcome.cost)
         if outcome.reached and outcome.cost < self._cheapest[0]:
             self._cheapest = (outcome.cost, outcome.size)
-        if outcome.size == self._pruning.next_size:
+        if outcome.size == self._awaited:
+            self._awaited = None
             self._pruning.advance(outcome)

@@ -25,7 +25,13 @@ _JSON_NOISE = re.compile(
 
 def _blank_comments(text: str) -> str:
     """JSON is YAML once its comments and tabs are spaces. Lines keep their numbers."""
-    return _JSON_NOISE.sub(lambda m: m[0] if m[0][0] in "\"'" else re.sub(r"[^\n]", " ", m[0]), text)
+
+    def as_yaml(match: re.Match[str]) -> str:
+        if match[0][0] == '"':  # JSON takes these characters bare, and YAML only as escapes
+            return re.sub("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda odd: f"\\u{ord(odd[0]):04x}", match[0])
+        return match[0] if match[0][0] == "'" else re.sub(r"[^\n]", " ", match[0])
+
+    return _JSON_NOISE.sub(as_yaml, text)
 
 
 class _Builder:

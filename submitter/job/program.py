@@ -1,5 +1,6 @@
 """Which program a job runs, and the checks that knowing our own trainer allows."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -87,7 +88,13 @@ def _corners(parameters: Mapping[str, Parameter]) -> Iterator[Point]:
     base = first_point(parameters)
     for name, parameter in parameters.items():
         branching = [value for condition in parameter.conditional for value in condition.when]
-        for value in dict.fromkeys([*parameter.extremes, *branching]):
+        # A double's ends may be whole numbers, and nothing between them is.
+        between = (
+            [parameter.bounds[0] + (parameter.bounds[1] - parameter.bounds[0]) / math.pi]
+            if parameter.type == "double"
+            else []
+        )
+        for value in dict.fromkeys([*parameter.extremes, *branching, *between]):
             for below in list(_corners(parameter.children(value))) or [{}]:
                 point = base | {name: value} | below
                 yield {key: point[key] for key, _ in active(parameters, point)}

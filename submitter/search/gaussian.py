@@ -1,5 +1,6 @@
 """A small Gaussian process: a Matérn 5/2 kernel over the unit cube, shared with one earlier search."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,9 @@ from scipy import linalg, optimize, special
 Array = NDArray[np.float64]
 _ROOT5 = np.sqrt(5.0)
 # Log-normal priors, as centre and width. The last is on the logit of the two searches' correlation.
-_LENGTH, _SIGNAL, _NOISE, _LIKENESS = (0.0, 1.0), (0.0, 1.0), (-4.0, 1.5), (2.0, 1.5)
+_SIGNAL, _NOISE, _LIKENESS = (0.0, 1.0), (-4.5, 1.2), (1.0, 1.0)
+# On length scales. An axis of a few values cannot show fine detail; a continuous one often has some.
+_COARSE_LENGTH, _FINE_LENGTH = (0.5, 0.5), (-0.5, 0.8)
 _OFFSET = 1.0  # the variance of each search's own level
 
 
@@ -27,9 +30,9 @@ class Points:
 
 
 class Process:
-    def __init__(self, categorical: NDArray[np.bool_]) -> None:
+    def __init__(self, categorical: NDArray[np.bool_], coarse: Sequence[bool]) -> None:
         self._categorical = categorical
-        priors = np.array([*[_LENGTH] * len(categorical), _SIGNAL, _NOISE, _LIKENESS])
+        priors = np.array([*(_COARSE_LENGTH if few else _FINE_LENGTH for few in coarse), _SIGNAL, _NOISE, _LIKENESS])
         self._centre, self._width = priors[:, 0], priors[:, 1]
         self._theta = self._centre.copy()
 

@@ -93,7 +93,8 @@ class RecurringPlan:
         self._limits = self._limiter.limits if self._limiter else (_UNLIMITED,)
         setting = Setting(tuple(rules.sizes), rules.first_size, self._limits, len(attempts), rules.window)
         self._policy = POLICIES[rules.policy](setting)
-        for attempt in attempts:
+        for attempt in attempts:  # the policy keeps no state of its own: it lives through the record again
+            self._policy.choose(busy=False)
             self._observe(attempt)
         recent = [attempt for attempt in attempts if attempt["reached"]][-(rules.window or _RECENT_RUNS) :]
         self._best = min((attempt["cost"] for attempt in recent), default=math.inf)

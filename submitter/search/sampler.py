@@ -18,6 +18,7 @@ _EARLIER_WINNERS = 3
 _MOST_TRIALS = 150  # the fit grows with the cube of this; TPE takes over beyond it
 _MOST_EARLIER = 80
 _CANDIDATES = 400
+_FEW_VALUES = 10
 
 
 class _Axis:
@@ -26,7 +27,9 @@ class _Axis:
     def __init__(self, space: BaseDistribution) -> None:
         self._space = space
         self.choices = len(space.choices) if isinstance(space, CategoricalDistribution) else 0
+        self.is_coarse = True
         if isinstance(space, IntDistribution | FloatDistribution):
+            self.is_coarse = bool(space.step and (space.high - space.low) / space.step < _FEW_VALUES)
             self._step, self._limits, self._log = space.step, (space.low, space.high), space.log
             half = (space.step or 0) / 2  # so that the end values are as likely as the others
             self._low, high = self._warp(np.array([space.low - half, space.high + half]))
@@ -72,7 +75,8 @@ class RankGPSampler(BaseSampler):
         self._axes = {name: _Axis(distribution) for name, distribution in space.items()}
         self._random = np.random.default_rng(seed)
         self._fallback = TPESampler(seed=seed)
-        self._process = Process(np.array([axis.choices > 0 for axis in self._axes.values()]))
+        self._categorical = np.array([axis.choices > 0 for axis in self._axes.values()])
+        self._process = Process(self._categorical, [axis.is_coarse for axis in self._axes.values()])
         self._threads = ThreadpoolController()
         ranked = sorted(earlier, key=lambda result: -result[1])
         kept = np.unique(np.round(np.linspace(0, 1, _MOST_EARLIER) ** 2 * (len(ranked) - 1)).astype(int))
@@ -93,10 +97,9 @@ class RankGPSampler(BaseSampler):
     def _near(self, centres: Array, count: int) -> Array:
         """Copies of the centres with about two coordinates moved."""
         rows = centres[self._random.integers(len(centres), size=count)]
-        categorical = np.array([axis.choices > 0 for axis in self._axes.values()])
         shifted = rows + self._random.normal(size=rows.shape) * self._random.choice([0.05, 0.2, 0.4], (count, 1))
         moved = (self._random.random(rows.shape) < 2 / max(2, rows.shape[1])) | (rows < 0)
-        return self._snapped(np.where(moved, np.where(categorical, self._anywhere(count), shifted), rows))
+        return self._snapped(np.where(moved, np.where(self._categorical, self._anywhere(count), shifted), rows))
 
     @staticmethod
     def _unseen(rows: Array, seen: Array) -> Array:

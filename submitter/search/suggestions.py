@@ -1,6 +1,7 @@
 """A search space as an Optuna study that lives in memory and is rebuilt from the record."""
 
 import secrets
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -99,7 +100,8 @@ class Suggestions:
         if self._search.algorithm == "random":
             return optuna.samplers.RandomSampler(seed)
         if self._search.algorithm == "grid":
-            return _Grid(seed)
+            with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+                return _Grid(seed)
         if any(parameter.conditional for parameter in parameters.values()):
             for raw, _ in self._earlier[:3]:
                 self._study.enqueue_trial(raw, skip_if_exists=True)

@@ -52,7 +52,7 @@ class _Tally:
 
     def merge(self, other: "_Tally") -> None:
         self.filled += other.filled
-        self.readable += other.readable
+        self.readable.update(other.readable)
         self.first_unreadable = other.first_unreadable | self.first_unreadable
         self.distinct |= other.distinct
         self.has_text |= other.has_text

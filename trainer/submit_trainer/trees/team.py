@@ -36,14 +36,26 @@ class Team:
         return [float(total) for total in np.sum(self.gather(numbers), axis=0)]
 
 
-def _address(host: str, deadline: float) -> str:
-    while True:  # a replica's name resolves only once it is up
-        try:
-            return socket.gethostbyname(host)
-        except OSError as error:
-            if time.monotonic() > deadline:
-                raise TrainerError(f"cannot find the primary, {host}: {error}") from error
-            time.sleep(1)
+def _host_tracker(host: str, port: int, size: int, timeout: int) -> tuple[Any, str, int]:
+    """Start XGBoost's tracker, and tell each worker that calls where it is."""
+    address = socket.gethostbyname(host)
+    tracker = RabitTracker(size, host_ip=address, sortby="task", timeout=timeout)
+    tracker.start()
+    tracker_port = int(tracker.worker_args()["dmlc_tracker_port"])
+    with socket.create_server((address, port)) as door:
+        for _ in range(size - 1):
+            with door.accept()[0] as worker:
+                worker.sendall(tracker_port.to_bytes(2))
+    return tracker, address, tracker_port
+
+
+def _find_tracker(host: str, port: int) -> tuple[None, str, int]:
+    """Replicas start in any order, and XGBoost's own retries soon sleep for minutes. The watchdog ends this."""
+    while True:
+        with contextlib.suppress(OSError), socket.create_connection((host, port), 5) as primary:
+            if len(answer := primary.recv(2, socket.MSG_WAITALL)) == 2:
+                return None, primary.getpeername()[0], int.from_bytes(answer)
+        time.sleep(0.2)
 
 
 def _watch(team: Team, timeout: int, done: threading.Event) -> None:
@@ -68,22 +80,20 @@ def join(cluster: Cluster, timeout: int) -> Iterator[Team]:
     done = threading.Event()
     threading.Thread(target=_watch, args=(team, timeout, done), daemon=True).start()
     host, _, port = cluster.primary.rpartition(":")
-    address = _address(host, time.monotonic() + timeout)
     try:
-        if team.rank == 0:
-            tracker = RabitTracker(team.size, host_ip=address, port=int(port), sortby="task", timeout=timeout)
-            tracker.start()
+        _tracker, address, tracker_port = (
+            _find_tracker(host, int(port)) if team.rank else _host_tracker(host, int(port), team.size, timeout)
+        )
         collective.init(
             dmlc_tracker_uri=address,
-            dmlc_tracker_port=int(port),
+            dmlc_tracker_port=tracker_port,
             dmlc_task_id=f"{team.rank:05}",
             dmlc_timeout=timeout,
-            dmlc_retry=timeout,  # replicas start in any order
         )
         team.last_heard = time.monotonic()
         yield team
         collective.finalize()
-    except (XGBoostError, TrainerError) as error:
+    except (XGBoostError, TrainerError, OSError) as error:
         cause = str(error).partition("Stack trace")[0].strip()
         lost = "lost another machine of the pool: " if isinstance(error, XGBoostError) else ""
         print(f"submit-trainer: {lost}{cause}", file=sys.stderr, flush=True)
