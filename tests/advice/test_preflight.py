@@ -1,0 +1,77 @@
+import pytest
+
+from submitter import Job, api
+from submitter.advice.preflight import preflight
+from submitter.listener import Listener
+from tests.fakes.google import BUCKET, PROJECT
+from tests.helpers import EXAMPLES, search
+
+SCRIPT = """
+import argparse, os, hypertune
+parser = argparse.ArgumentParser()
+parser.add_argument("--x", type={kind})
+parser.parse_args()
+hypertune.HyperTune().report_hyperparameter_tuning_metric("{tag}", 0.5, 1)
+folder = os.environ["AIP_MODEL_DIR"]
+{save}
+"""
+PLAIN = "os.makedirs(folder, exist_ok=True); open(folder + 'model', 'w').write('x')"
+MOUNTED = "folder = folder.replace('gs://', '/gcs/'); " + PLAIN
+
+
+@pytest.fixture(params=["local", pytest.param("docker", marks=pytest.mark.docker)])
+def backend(request):
+    if request.param == "docker":
+        request.getfixturevalue("engine")
+    return request.param
+
+
+def checks_of(cli, backend="local", kind="float", tag="score", save=MOUNTED):
+    tuning = search(parameters={"x": {"type": "discrete", "values": [32, 64]}})
+    job = api.load(cli.config(program=SCRIPT.format(kind=kind, tag=tag, save=save), search=tuning)).job
+    return {check.name: f"{check.result}: {check.detail}" for check in preflight(job, backend, 60, Listener())}
+
+
+@pytest.mark.parametrize(
+    ("save", "expected"),
+    [
+        (MOUNTED, "ok: "),
+        (PLAIN, "warning: the program treats AIP_MODEL_DIR as a local path."),
+        (
+            "open(folder + 'model', 'w').write('x')",
+            "warning: the program treats AIP_MODEL_DIR as a local path, and fails",
+        ),
+        ("pass", "warning: nothing was saved"),
+    ],
+    ids=["mounted", "plain", "no folder", "nothing"],
+)
+def test_where_outputs_land(cli, backend, save, expected):
+    checks = checks_of(cli, backend, save=save)
+    assert checks["outputs"].startswith(expected) and ("/gcs/" in checks["outputs"] or save == MOUNTED)
+    assert (checks["flags"], checks["metric"]) == ("ok: accepted --x=32.0", "ok: score = 0.5")
+    assert [path.name for path in (cli.folder / "code").iterdir()] == ["task.py"]
+
+
+def test_a_flag_that_does_not_parse_and_a_wrong_tag_fail(cli):
+    assert "int(float(text))" in checks_of(cli, kind="int")["flags"]
+    assert checks_of(cli, tag="acc")["metric"] == "failed: the job waits for 'score', but the program reports 'acc'."
+    assert "failed  metric" in cli("preflight", "--config", "job.json", code=1).stdout
+
+
+def test_the_example_passes_and_leaves_no_job(cli):
+    assert [check["result"] for check in cli.json("preflight", "--config", EXAMPLES / "example.json")] == ["ok"] * 3
+    assert cli.json("list") == []
+
+
+def test_with_a_project_the_bucket_inputs_and_repository_are_checked(google):
+    google.blob(f"gs://{BUCKET}/rows-old.csv").upload_from_string("x")
+    job = Job(project=PROJECT, command=["true"], inputs={"data": f"gs://{BUCKET}/rows"})
+
+    def results():
+        return [(check.name, check.result) for check in preflight(job, "local", 60, Listener())][:3]
+
+    assert results() == [("bucket", "ok"), ("inputs", "failed"), ("repository", "failed")]
+    google.blob(f"gs://{BUCKET}/rows/a.csv").upload_from_string("x")
+    google.repositories.add(f"projects/{PROJECT}/locations/us-central1/repositories/submit")
+    google.storage.buckets[BUCKET]["location"] = "US"
+    assert results() == [("bucket", "failed"), ("inputs", "ok"), ("repository", "ok")]

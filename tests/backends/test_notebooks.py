@@ -1,0 +1,61 @@
+import copy
+import json
+
+import pytest
+
+from submitter import SubmitError
+from submitter.backends.vertex.notebooks import Workbench
+from submitter.listener import Listener
+from tests.fakes.google import PROJECT
+
+PATH = f"projects/{PROJECT}/locations/us-central1-a/instances/lab"
+
+
+def test_from_create_to_delete(cli, google):
+    def notebook(*words):
+        return cli("notebook", *words, "--project", PROJECT)
+
+    planned = json.loads(notebook("create", "lab", "--gpu", "A100", "--dry-run").stdout)["gceSetup"]
+    assert not google.requests
+    google.fail("POST", "/instances$", 503, after=True)
+    assert "an hour" in notebook("create", "lab", "--gpu", "A100").stderr
+    setup = google.workbench.instances[PATH]["gceSetup"]
+    assert setup == planned and setup["machineType"] == "a2-highgpu-1g" and setup["gpuDriverConfig"]["enableGpuDriver"]
+    assert "--name rapids" in google.blob(setup["metadata"]["post-startup-script"]).download_as_text()
+    assert "stopped" in notebook("stop", "lab").stdout
+    notebook("start", "lab")
+    assert json.loads(notebook("list", "--json").stdout)[0]["gpus"] == "1 A100"
+    notebook("delete", "lab")
+    assert google.workbench.changes == ["create", "stop", "start", "delete"]
+
+
+@pytest.fixture
+def workbench(google, stepped_clock):
+    google.workbench.instances[PATH] = {"name": PATH, "state": "ACTIVE", "gceSetup": {"machineType": "e2-standard-4"}}
+    return Workbench(PROJECT, "us-central1-a", Listener())
+
+
+def test_attaching_a_gpu_stops_updates_and_starts(google, workbench):
+    assert workbench.attach_gpu("lab", "T4", 1, None)[1:4] == ("active", "n1-standard-4", "1 T4")
+    assert google.workbench.changes == ["stop", "update", "start"]
+
+
+@pytest.mark.parametrize("step", ["update", "start"])
+def test_a_failed_step_leaves_the_instance_as_it_was(google, workbench, step):
+    before = copy.deepcopy(google.workbench.instances)
+    google.workbench.failing = lambda verb, now: (
+        verb == step and "acceleratorConfigs" in now["gceSetup"] and "no T4 left"
+    )
+    with pytest.raises(SubmitError, match=r"no T4 left\nlab is as it was"):
+        workbench.attach_gpu("lab", "T4", 1, None)
+    assert google.workbench.instances == before
+
+
+@pytest.mark.parametrize(
+    ("gpu", "machine", "cause"),
+    [("L4", None, "new instance"), ("T4", "e2-standard-4", "takes no T4"), ("K80", None, "retired")],
+)
+def test_impossible_hardware_changes_nothing(google, workbench, gpu, machine, cause):
+    with pytest.raises(SubmitError, match=cause):
+        workbench.attach_gpu("lab", gpu, 1, machine)
+    assert not google.workbench.changes

@@ -1,0 +1,79 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+import submitter
+from submitter.cli.main import VERBS
+from tests.fakes.google import PROJECT
+from tests.helpers import EXAMPLES, IMAGE, search
+
+HEAVY = ("google.cloud", "google.auth", "docker", "optuna", "xgboost", "numpy", "pyarrow", "tensorflow")
+
+
+def test_init_never_overwrites(cli):
+    cli("init", "new/folder")
+    mine = cli.write("new/folder/example.json", "mine")
+    assert "exists already" in cli("init", "new/folder", code=2).stderr
+    assert mine.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    "words", [["--help"], ["validate", "--config", EXAMPLES / "example.json"], ["status", "demo"], ["list"]]
+)
+def test_light_commands_load_no_heavy_package(cli, words, monkeypatch):
+    cli("train", "--config", cli.config())
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    done = cli(*words)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in loaded and not loaded & set(HEAVY)
+    assert "\x1b" not in done.stdout and (words != ["--help"] or all(verb in done.stdout for verb in VERBS))
+
+
+def test_errors_have_no_traceback_without_debug(cli):
+    assert "there is no job 'nope'" in cli("status", "nope", code=2).stderr
+    assert "takes NAME=VALUE" in cli("validate", "--config", "x", "--set", "oops", code=2).stderr
+    assert "Traceback" in cli.start("status", "nope", "--debug").communicate()[1]
+
+
+def test_convert_puts_the_config_on_stdout_and_each_change_on_stderr(cli):
+    legacy = cli.write("old.yaml", "trainingInput: {scaleTier: BASIC_GPU, region: us-east1}")
+    done = cli("convert", "--config", legacy, "--to", "vertex", "--image", IMAGE)
+    assert (
+        json.loads(done.stdout)["jobSpec"]["workerPoolSpecs"][0]["machineSpec"]["acceleratorType"] == "NVIDIA_TESLA_T4"
+    )
+    assert "swapped 1 K80 for 1 T4" in done.stderr and "region: us-east1 goes in the request's URL" in done.stderr
+    assert "K80 was retired" in cli("train", "--config", legacy, "--image", IMAGE, "--dry-run", code=2).stderr
+
+
+@pytest.mark.parametrize(("answer", "jobs"), [(b"n\n", 0), (b"y\n", 1)])
+def test_a_terminal_is_asked_before_money_is_spent(cli, google, answer, jobs):
+    ours, theirs = pty.openpty()
+    process = cli.start("train", "--config", cli.config(image=IMAGE, project=PROJECT), stdin=theirs, stderr=theirs)
+    shown = b""
+    while b"Go on?" not in shown:
+        shown += os.read(ours, 4096)
+    assert PROJECT.encode() in shown and b"an hour" in shown and b"Worst case" in shown and not google.vertex.jobs
+    os.write(ours, answer)
+    assert (process.wait(60), len(google.vertex.jobs)) == (1 - jobs, jobs)
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_shell_completion():
+    variables = {"_SUBMIT_COMPLETE": "complete_bash", "COMP_WORDS": "submit pre", "COMP_CWORD": "1"}
+    assert subprocess.check_output(["submit"], env=os.environ | variables, text=True).split() == ["preflight"]
+
+
+def test_the_public_api(cli):
+    config = submitter.load(cli.config(search=search()), {"search.max_trials": 2, "spot": True})
+    assert submitter.render(config)["trialJobSpec"]["scheduling"] == {"strategy": "SPOT"}
+    run = submitter.wait(submitter.submit(config))
+    assert submitter.best_trial("demo").value == max(trial.value for trial in run.trials)
+    assert (submitter.fetch(run, cli.folder / "out") / "model.json").exists()
+    assert all(hasattr(submitter, name) for name in submitter.__all__)
+    with pytest.raises(submitter.ConfigError, match="takes no T4"):
+        submitter.submit(submitter.Job(command=[sys.executable], machine="e2-standard-4", accelerator="T4"))

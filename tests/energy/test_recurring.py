@@ -1,0 +1,74 @@
+import json
+
+import pytest
+
+from submitter import api, places
+from submitter.energy import power
+from submitter.search import recurring
+from tests.fakes.google import PROJECT
+from tests.helpers import IMAGE, processes_of
+
+# Size 32 needs 2 epochs, 16 and 64 need 8, 8 never gets there, and 128 does not fit.
+PROGRAM = """
+import sys, time, hypertune
+size, tuner = int(sys.argv[-1].partition("=")[2]), hypertune.HyperTune()
+if size == 128: raise MemoryError
+for epoch in range(1, 999):
+    time.sleep(0.15)
+    tuner.report_hyperparameter_tuning_metric("accuracy", epoch / {8: 1e9, 32: 2}.get(size, 8), epoch)
+"""
+RULES = {"flag": "--size", "batch_sizes": [8, 16, 32, 64, 128], "default": 64, "metric": "accuracy", "target": 1}
+
+
+def sizes_of(run):
+    return [(trial.parameters["size"], trial.state) for trial in run.trials]
+
+
+def test_runs_learn_the_cheapest_size_and_retry_what_fails_or_costs_too_much(cli):
+    config = api.load(cli.config(program=PROGRAM, recurring=RULES))
+    runs = [api.submit(config, wait=True) for _ in range(5)]
+    assert sizes_of(runs[0]) == [(64, "succeeded")] and not processes_of(runs[0].id)
+    assert sizes_of(runs[1]) == [(128, "failed"), (32, "succeeded")]
+    assert sizes_of(runs[2])[0] == (16, "stopped") and "times the best run" in runs[2].trials[0].reason
+    assert sizes_of(runs[4]) == [(32, "succeeded")]
+    assert cli.json("status", "demo")["recurring"]["best_batch_size"] == 32
+    assert "no energy meter, so the cost is time" in cli("status", "demo").stdout
+
+
+@pytest.mark.parametrize("backend", [pytest.param("docker", marks=pytest.mark.docker), "vertex"])
+def test_the_other_backends_stop_at_the_target_too(cli, backend, request):
+    request.getfixturevalue("engine" if backend == "docker" else "google")
+    place = {"backend": "docker"} if backend == "docker" else {"project": PROJECT, "image": IMAGE}
+    config = cli.config(program=PROGRAM, recurring=RULES | {"default": 32, "power_limit": True}, **place)
+    done = cli("train", "--config", config, "--json")
+    assert json.loads(done.stdout)["best"]["parameters"] == {"size": 32}
+    assert "only the batch size is tuned" in done.stderr
+
+
+def test_a_target_out_of_reach_fails_after_each_size_once(cli):
+    config = cli.config(recurring={"flag": "size", "batch_sizes": [1, 2], "metric": "score", "target": 5})
+    run = api.submit(api.load(config), wait=True)
+    assert (run.state, sizes_of(run)) == ("failed", [(1, "stopped"), (2, "stopped")])
+
+
+def test_the_power_limit_is_profiled_set_and_restored(cli, nvml, monkeypatch):
+    monkeypatch.setattr(recurring, "_PROFILE_SECONDS", 2)
+    program = PROGRAM.replace("get(size, 8)", "get(size, 65)")
+    run = api.submit(
+        api.load(cli.config(program=program, recurring=RULES | {"power_limit": True, "eta": 1})), wait=True
+    )
+    attempt = run.best.attempt_cost
+    assert attempt["metered"] and [limit for limit, _ in attempt["epoch_costs"]] == [250, 225, 200]
+    cheapest = min(attempt["epoch_costs"], key=lambda pair: pair[1])[0]
+    assert nvml.limits_set[-4:] == [225, 200, cheapest, 250]
+
+
+def test_the_next_command_restores_the_limit_after_a_hard_kill(nvml, monkeypatch):
+    places.home().mkdir()
+    power.Limiter(places.home()).set(200)
+    assert power.restore(places.home()) is None and nvml.limit == 200_000
+    journal = places.home() / "power-limits.json"
+    journal.write_text(json.dumps(json.loads(journal.read_text()) | {"since": 0}))  # its holder is gone
+    assert "Restored" in power.restore(places.home()) and nvml.limit == 250_000
+    nvml.may_set = False
+    assert "Insufficient Permissions" in power.Limiter(places.home()).refusal and not journal.exists()

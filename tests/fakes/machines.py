@@ -1,0 +1,130 @@
+"""The fake's machines: they run a job's replicas under Vertex's contract, as processes or in Docker."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import psutil
+
+from submitter import clock
+
+WRAPPER = [sys.executable, "-m", "submit_trainer.wrapper"]
+
+
+def _free_address():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return f"127.0.0.1:{server.getsockname()[1]}"
+
+
+class Machines:
+    def __init__(self, google, scratch):
+        self.in_docker = False
+        self.hides_gpu_request = True  # there is no GPU here, so a job that asks for one would rightly fail
+        self._google, self._scratch = google, scratch
+
+    def _variables(self, job, trial, container, task, cluster):
+        base = job.spec.get("baseOutputDirectory", {}).get("outputUriPrefix")
+        found = {
+            "CLOUD_ML_PROJECT_ID": "123456",
+            "CLOUD_ML_JOB_ID": job.number,
+            "CLOUD_ML_REGION": job.name.split("/")[3],
+            "CLUSTER_SPEC": json.dumps({"cluster": cluster, "task": task, "environment": "cloud"}),
+            "SUBMIT_API_ENDPOINT": self._google.url,
+        }
+        if base:
+            folders = {"AIP_MODEL_DIR": "model", "AIP_CHECKPOINT_DIR": "checkpoints", "AIP_TENSORBOARD_LOG_DIR": "logs"}
+            found |= {name: f"{base}/{f'{trial}/' if trial else ''}{folder}/" for name, folder in folders.items()}
+        if trial:
+            metric = job.request["studySpec"]["metrics"][0]["metricId"]
+            found |= {"CLOUD_ML_TRIAL_ID": str(trial), "CLOUD_ML_HP_METRIC_TAG": metric}
+        own = {item["name"]: item.get("value", "").replace("$$(", "$(") for item in container.get("env", [])}
+        return found | {
+            name: value for name, value in own.items() if name != "SUBMIT_GPUS" or not self.hides_gpu_request
+        }
+
+    def _start(self, container, flags, variables, folder, task):
+        command, args = container.get("command", []), [*container.get("args", []), *flags]
+        if self.in_docker:
+            subprocess.run(["docker", "pull", container["imageUri"]], check=True, capture_output=True)
+            variables["CLOUD_ML_HP_METRIC_FILE"] = f"/var/hypertune/{task}"
+            options = [word for pair in variables.items() for word in ("-e", "=".join(pair))]
+            options += ["-v", f"{folder}:/var/hypertune", "-v", f"{folder}/gcs:/gcs"]
+            options += ["--entrypoint", command[0]] if command else []
+            line = ["docker", "run", "--rm", "--network=host", *options, container["imageUri"], *command[1:], *args]
+        else:  # the image is taken to be ours
+            variables["CLOUD_ML_HP_METRIC_FILE"] = str(folder / task)
+            command = command or ["submit-wrapper", sys.executable, "-m", "submit_trainer"]
+            line = [*WRAPPER, *command[1:]] if command[0] == "submit-wrapper" else list(command)
+            line += [word.replace("=/gcs/", f"={folder}/gcs/") for word in args]
+        environment = (
+            os.environ | {"OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"} | ({} if self.in_docker else variables)
+        )
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(line, cwd=folder, env=environment, text=True, start_new_session=True, **pipes)
+
+    def _log(self, stream, job, task, trial, severity):
+        with stream:
+            for line in stream:
+                self._google.logging.add(job.number, line.rstrip("\n"), task=task, trial=trial, severity=severity)
+
+    @contextlib.contextmanager
+    def _mounted_buckets(self, root):
+        """/gcs: staged inputs are copied in before the run, and what is new is uploaded after it."""
+        root.mkdir()
+        for bucket in list(self._google.storage.buckets):
+            for blob in self._google.client.list_blobs(bucket, prefix="inputs/"):
+                (root / bucket / blob.name).parent.mkdir(parents=True, exist_ok=True)
+                (root / bucket / blob.name).write_bytes(blob.download_as_bytes())
+        before = set(root.rglob("*"))
+        yield
+        for path in set(root.rglob("*")) - before:
+            if path.is_file():
+                self._google.blob(f"gs://{path.relative_to(root)}").upload_from_filename(path)
+
+    def run(self, job, trial, flags):
+        folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        pools = {f"workerpool{n}": pool for n, pool in enumerate(job.spec["workerPoolSpecs"]) if pool}
+        cluster = {name: [_free_address() for _ in range(int(pool["replicaCount"]))] for name, pool in pools.items()}
+        deadline = clock.now() + float(job.spec.get("scheduling", {}).get("timeout", "604800s")[:-1])
+        replicas, readers = {}, []
+        with self._mounted_buckets(folder / "gcs"):
+            for name, pool in pools.items():
+                for index in range(len(cluster[name])):
+                    task, container = f"{name}-{index}", pool["containerSpec"]
+                    variables = self._variables(job, trial, container, {"type": name, "index": index}, cluster)
+                    process = replicas[task] = self._start(container, flags, variables, folder, task)
+                    for stream, severity in ((process.stdout, "INFO"), (process.stderr, "ERROR")):
+                        readers.append(threading.Thread(target=self._log, args=(stream, job, task, trial, severity)))
+                        readers[-1].start()
+            error = self._await(job, replicas, deadline)
+            for process in replicas.values():
+                process.terminate()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(5)
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+            for leftover in psutil.process_iter(["environ"]):  # the machine goes, with all that is on it
+                if (leftover.info["environ"] or {}).get("CLOUD_ML_HP_METRIC_FILE", "").startswith(f"{folder}/"):
+                    with contextlib.suppress(psutil.Error):
+                        leftover.kill()
+            for reader in readers:
+                reader.join()
+        reports = folder / "workerpool0-0"
+        return error, reports.read_text() if reports.exists() else ""
+
+    def _await(self, job, replicas, deadline):
+        while replicas["workerpool0-0"].poll() != 0:
+            for task, process in replicas.items():
+                if process.poll():
+                    return f"The replica {task} exited with a non-zero status of {process.returncode}."
+            if job.cancelled.wait(0.01) or clock.now() > deadline:
+                return "The job timed out."
+        return None

@@ -1,0 +1,188 @@
+"""Vertex's job service. It parses with the SDK's types, and really runs what it is sent."""
+
+import copy
+import itertools
+import json
+import math
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from google.cloud.aiplatform_v1 import types
+
+from submitter import clock
+from tests.fakes import vertex_rules
+from tests.fakes.machines import Machines
+from tests.fakes.replies import Refusal, as_dict, stamp
+
+QUOTA = (
+    "The following quota metrics exceed quota limits: aiplatform.googleapis.com/custom_model_training_nvidia_t4_gpus"
+)
+
+
+def _draw(specs, generator):
+    point = {}
+    for spec in specs:
+        kind, space = next((key, value) for key, value in spec.items() if key.endswith("ValueSpec"))
+        if "values" in space:
+            value = generator.choice(space["values"])
+        elif kind == "integerValueSpec":
+            value = generator.randint(int(space.get("minValue", 0)), int(space.get("maxValue", 0)))
+        else:
+            value = generator.uniform(space.get("minValue", 0), space.get("maxValue", 0))
+        point[spec["parameterId"]] = value
+        for condition in spec.get("conditionalParameterSpecs", []):
+            parents = next(wanted["values"] for key, wanted in condition.items() if key.startswith("parent"))
+            if str(value) in map(str, parents):
+                point |= _draw([condition["parameterSpec"]], generator)
+    return point
+
+
+class FakeJob:
+    def __init__(self, name, request):
+        self.name, self.request, self.number = name, request, name.rpartition("/")[2]
+        self.spec = request.get("jobSpec") or request["trialJobSpec"]
+        self.created, self.ended = clock.now(), None
+        self.status = {"state": "JOB_STATE_PENDING", "createTime": stamp(self.created)}
+        self.cancelled = threading.Event()
+
+    def end(self, state, message=None, at=None):
+        self.ended = clock.now() if at is None else at
+        error = {"error": {"code": 1 if state == "CANCELLED" else 3, "message": message}} if message else {}
+        self.status |= {"state": f"JOB_STATE_{state}", "endTime": stamp(self.ended), **error}
+
+    @property
+    def billed_seconds(self):
+        return 30 * math.ceil(((self.ended or clock.now()) - self.created) / 30)
+
+    def view(self):
+        return copy.deepcopy({"name": self.name, **self.request, **self.status})
+
+
+class FakeVertex:
+    def __init__(self, google, scratch):
+        self.jobs = {}
+        self.machines = Machines(google, scratch)
+        self.runs_jobs = True
+        self.listing_delay = 0  # seconds before a new job shows in a list
+        self.start_up = 0  # seconds before a program starts; the real service takes about 210
+        self.quota = math.inf  # jobs at once
+        self.preemptions = 0  # how many of the next jobs lose their machine
+        self._google = google
+        self._numbers = itertools.count(7_000_000_000_000_000_001)
+        self._threads = []
+
+    @property
+    def only_job(self):
+        (job,) = self.jobs.values()
+        return job
+
+    def close(self):
+        for job in list(self.jobs.values()):
+            job.cancelled.set()
+        for thread in self._threads:
+            thread.join(30)
+
+    def route(self, method, name, query, body):
+        if name.endswith("Jobs"):
+            return self._create(name, body) if method == "POST" else self._list(name, query)
+        job = self.jobs.get(name.removesuffix(":cancel"))
+        if job is None:
+            raise Refusal(404, f"{name} does not exist.")
+        if method == "GET":
+            return job.view()
+        vertex_rules.need(not job.ended, "The job has already ended.")
+        job.status["state"] = "JOB_STATE_CANCELLING"
+        job.cancelled.set()
+        if not self.runs_jobs:
+            job.end("CANCELLED", "CANCELED")
+        return {}
+
+    def _list(self, collection, query):
+        labels = [term.removeprefix("labels.").split("=") for term in query.get("filter", "").split(" AND ") if term]
+        found = [
+            job.view()
+            for job in list(self.jobs.values())
+            if job.name.startswith(collection)
+            and clock.now() >= job.created + self.listing_delay
+            and all(job.request.get("labels", {}).get(key) == value.strip('"') for key, value in labels)
+        ]
+        start = int(query.get("pageToken") or 0)
+        more = {"nextPageToken": str(start + 5)} if found[start + 5 :] else {}
+        return {collection.rpartition("/")[2]: found[start : start + 5], **more}
+
+    def _create(self, collection, body):
+        kind = types.CustomJob if collection.endswith("customJobs") else types.HyperparameterTuningJob
+        request = as_dict(kind.from_json(body))
+        vertex_rules.check(request)
+        job = FakeJob(f"{collection}/{next(self._numbers)}", request)
+        bucket = job.spec.get("baseOutputDirectory", {}).get("outputUriPrefix", "gs://").split("/")[2]
+        location = self._google.storage.buckets.get(bucket, {}).get("location", "").lower()
+        vertex_rules.need(
+            location in ("", collection.split("/")[3]), f"The bucket {bucket} is in location `{location}`."
+        )
+        if sum(not other.ended for other in list(self.jobs.values())) >= self.quota:
+            raise Refusal(429, QUOTA)
+        self.jobs[job.name], answer = job, job.view()
+        if self.runs_jobs:
+            self._threads.append(threading.Thread(target=self._run, args=(job,), daemon=True))
+            self._threads[-1].start()
+        return answer
+
+    def _attempt(self, job, trial=None, point=None):
+        """Runs the replicas once, and returns the error, if any, and hypertune's file."""
+        ready = clock.now() + self.start_up
+        while clock.now() < ready and not job.cancelled.is_set():
+            time.sleep(0.005)
+        if job.cancelled.is_set():
+            return "CANCELED", ""
+        job.status |= {"state": "JOB_STATE_RUNNING", "startTime": job.status.get("startTime") or stamp(clock.now())}
+        if self.preemptions:
+            self.preemptions -= 1
+            return "Resources are insufficient in region: us-central1 (STOCKOUT)", ""
+        return self.machines.run(job, trial, [f"--{name}={value}" for name, value in (point or {}).items()])
+
+    def _trial(self, job, number):
+        study, trials = job.request["studySpec"], job.status["trials"]
+        failed = sum(trial["state"] == "INFEASIBLE" for trial in trials)
+        # With no limit given, one failure at the start ends the job.
+        if job.cancelled.is_set() or failed >= (job.request.get("maxFailedTrialCount") or 1):
+            return
+        point, metric = _draw(study["parameters"], random.Random(number)), study["metrics"][0]
+        # Every number comes back as a float.
+        values = [{"parameterId": k, "value": v if isinstance(v, str) else float(v)} for k, v in point.items()]
+        trial = {"id": str(number), "state": "ACTIVE", "parameters": values, "startTime": stamp(clock.now())}
+        trials.append(trial)
+        error, text = self._attempt(job, number, point)
+        if job.cancelled.is_set():
+            return
+        reports = [entry for entry in map(json.loads, text.splitlines()) if metric["metricId"] in entry]
+        measured = [
+            {
+                "stepCount": r["global_step"],
+                "metrics": [{"metricId": metric["metricId"], "value": float(r[metric["metricId"]])}],
+            }
+            for r in reports
+        ]
+        ending = {"state": "INFEASIBLE", "infeasibleReason": error or ""}
+        if measured and not error:
+            best = (min if metric.get("goal") == "MINIMIZE" else max)(measured, key=lambda m: m["metrics"][0]["value"])
+            chosen = best if study.get("measurementSelectionType") == "BEST_MEASUREMENT" else measured[-1]
+            ending = {"state": "SUCCEEDED", "finalMeasurement": chosen}
+        trial |= ending | {"measurements": measured, "endTime": stamp(clock.now()), "error": error}
+
+    def _run(self, job):
+        self._google.logging.add(job.number, "Waiting for job to be provisioned.", task="service")
+        if "studySpec" in job.request:
+            job.status["trials"] = []
+            with ThreadPoolExecutor(job.request["parallelTrialCount"]) as pool:
+                list(pool.map(lambda number: self._trial(job, number), range(1, job.request["maxTrialCount"] + 1)))
+            crashes = [error for trial in job.status["trials"] if (error := trial.pop("error", None))]
+            error = crashes[0] if len(crashes) >= (job.request.get("maxFailedTrialCount") or 1) else None
+        else:
+            error = self._attempt(job)[0]
+        if job.cancelled.is_set():
+            job.end("CANCELLED", "CANCELED")
+        else:
+            job.end("FAILED" if error else "SUCCEEDED", error)

@@ -1,0 +1,93 @@
+import os
+
+import pytest
+
+from submitter import Job, SubmitError
+from submitter.images import builder, engine, source
+from submitter.images.recipe import DOCKERFILE, recipe
+from submitter.listener import Listener
+
+
+class Notes(Listener):
+    text = ""
+
+    def note(self, message):
+        self.text += message
+
+
+def test_secrets_clutter_and_ignored_files_stay_out(cli):
+    kept = ["task.py", "pkg/keep.log", "settings.json"]
+    left_out = [
+        ".git/HEAD",
+        ".env",
+        "a.pem",
+        "env/pyvenv.cfg",
+        "env/lib.py",
+        "pkg/a.log",
+        "big/x",
+        "data/rows",
+        "pkg/__pycache__/a.pyc",
+    ]
+    for name in kept + left_out:
+        cli.write(name, "{}")
+    cli.write("innocent.json", {"type": "service_account", "private_key": "x"})
+    cli.write(".gitignore", "*.log\n.*ignore\n")
+    cli.write("pkg/.gitignore", "!keep.log\n")
+    cli.write(".dockerignore", "big\n")
+    (cli.folder / "outside").symlink_to("/etc/hostname")
+    notes, job = Notes(), Job(source=str(cli.folder), command=["x"], inputs={"data": str(cli.folder / "data")})
+    files = recipe(job, "cpu", notes).files
+    assert sorted(name.removeprefix("source/") for name in files if name.startswith("source/")) == sorted(kept)
+    assert "innocent.json (may hold a secret)" in notes.text and not any("submitter" in name for name in files)
+
+
+def test_a_large_context_is_reported_with_its_biggest_folders(cli):
+    os.truncate(cli.write("checkpoints/a.bin", ""), source.LARGE_BYTES + 1)
+    source.select(cli.folder, [], notes := Notes())
+    assert "Biggest: checkpoints 200 MiB" in notes.text
+
+
+def test_the_tag_follows_content_alone_and_dependencies_come_first(cli):
+    task = cli.write("task.py", "a")
+    cli.write("pyproject.toml", '[project]\nname = "x"\ndependencies = ["six"]')
+    job = Job(source=str(cli.folder), command=["x"])
+    first = recipe(job, "cpu", Listener())
+    tag, steps = first.tag, first.files[DOCKERFILE].decode()
+    assert first.files["user-requirements.txt"] == b"six"
+    assert steps.index("user-requirements.txt") < steps.index("COPY source")
+    os.utime(task, (0, 0))
+    assert recipe(job, "cpu", Listener()).tag == tag
+    task.write_text("b")
+    assert recipe(job, "cpu", Listener()).tag != tag
+
+
+@pytest.mark.parametrize(
+    ("repository", "expected"),
+    [
+        ("us-central1-docker.pkg.dev/p/r", True),
+        ("gcr.io/p", True),
+        ("eu.gcr.io/p", True),
+        ("notgcr.io/p", False),
+        ("gcr.io.example.test/p", False),
+        ("example.test/us-docker.pkg.dev", False),
+        ("us-docker.pkg.dev:444/p", False),
+    ],
+)
+def test_googles_token_goes_only_to_googles_registries(repository, expected):
+    assert builder.is_googles(repository) is expected
+
+
+def test_an_error_inside_a_stream_stops_it():
+    events = [
+        {"status": "Preparing"},
+        {"status": "Pushing"},
+        {"errorDetail": {"message": "denied: no"}},
+        {"status": "x"},
+    ]
+    with pytest.raises(SubmitError, match="could not push: denied: no"):
+        list(engine.checked(events, "push"))
+
+
+def test_no_engine_names_the_fix(cli, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{cli.folder.parent}/none.sock")
+    assert "Install and start Docker" in cli("build", "--image", "cpu", code=1).stderr
