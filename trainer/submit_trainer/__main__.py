@@ -11,8 +11,8 @@ def main() -> None:
     try:
         options = flags.parse(sys.argv[1:])
         if options.compute_type == "CPU" or not gpus.attached():
-            # Other packages import these whenever they are installed, which costs each trial over a second.
-            sys.modules["sklearn"] = sys.modules["pandas"] = None  # type: ignore[assignment]
+            # XGBoost imports scikit-learn whenever it is installed, which costs each trial over a second.
+            sys.modules["sklearn"] = None  # type: ignore[assignment]
         importlib.import_module(flags.MODELS[options.model_type].module).train(options)
     except TrainerError as error:
         print(f"submit-trainer: {error}", file=sys.stderr)
