@@ -1,0 +1,86 @@
+"""The product as others get it: installed from a wheel or a git URL, outside the checkout."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+import venv
+
+import pytest
+
+from tests.fakes.google import PROJECT
+from tests.helpers import ROOT
+
+QUICK = ("--set", "search.max_trials=2", "--set", "args.4=--sample=0.1", "--json", "--wait")
+
+
+@pytest.fixture
+def install(tmp_path):
+    """Installs the project alone into a new environment, which borrows this one's dependencies."""
+
+    def install(how):
+        online = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        pip = [sys.executable, "-m", "pip", "--quiet"]
+        venv.create(folder := tmp_path / "venv")
+        target = f"git+file://{ROOT}"
+        if how == "wheel":
+            subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True, env=online)
+            target = next(tmp_path.glob("submit-*.whl"))
+        elif not (ROOT / ".git").exists():
+            pytest.skip("this is not a git checkout")
+        subprocess.run(
+            [*pip, "--python", folder / "bin/python", "install", "--no-deps", target], check=True, env=online
+        )
+        # A folder named in a .pth file does not have its own .pth files read, so the checkout stays out.
+        (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+        where = subprocess.check_output(
+            [folder / "bin/python", "-c", "import submitter; print(submitter.__file__)"], cwd=tmp_path
+        )
+        assert where.decode().startswith(str(folder))
+        return lambda *words: subprocess.check_output([folder / "bin/submit", *words], cwd=tmp_path, text=True)
+
+    return install
+
+
+def test_from_a_git_url_init_then_train(install):
+    submit = install("git")
+    submit("init")
+    assert json.loads(submit("train", "--config", "example.json", *QUICK))["state"] == "succeeded"
+
+
+def test_from_a_wheel_init_then_train(install):
+    submit = install("wheel")
+    submit("init")
+    assert json.loads(submit("train", "--config", "example.json", *QUICK))["state"] == "succeeded"
+
+
+@pytest.mark.docker
+def test_from_a_wheel_the_cpu_image_is_built_pushed_pulled_and_run(install, google, start_registry):
+    google.vertex.machines.in_docker = True
+    submit = install("wheel")
+    submit("init")
+    place = (
+        "--project",
+        PROJECT,
+        "--image",
+        "cpu",
+        "--set",
+        "accelerator=none",
+        "--set",
+        f"repository={start_registry()}",
+    )
+    job = json.loads(submit("train", "--config", "example.json", *place, *QUICK))
+    assert all(0.6 < trial["value"] < 0.9 for trial in job["trials"]) and len(job["trials"]) == 2
+    assert "/team/cpu@sha256:" in google.vertex.only_job.spec["workerPoolSpecs"][0]["containerSpec"]["imageUri"]
+
+
+@pytest.mark.docker
+def test_the_smoke_run_states_its_cost_and_its_facts_hold_on_the_fake(google, start_registry, speed_up):
+    speed_up(10)
+    google.vertex.machines.in_docker = True
+    command = [sys.executable, ROOT / "scripts/smoke.py", "--project", PROJECT, "--repository", start_registry()]
+    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert done.stderr.startswith(f"Four small CPU jobs in {PROJECT} cost at most $0.")
+    assert (done.returncode, done.stdout.count("holds ")) == (0, 18), done.stdout + done.stderr
+    assert len(google.vertex.jobs) == 4 and all(job.ended for job in google.vertex.jobs.values())
