@@ -1,15 +1,17 @@
-"""Ends trials that are behind: successive halving, with the bar rising as a trial goes on."""
+"""Ends a trial that is behind the best one and, at its own pace of improvement, will not catch up."""
 
 import bisect
+import math
 import statistics
 from collections.abc import Sequence
 
 from submitter.job.state import Curve, Trial
 
-_LEAST_PEERS = 2
-_GRACE = 0.06  # no trial is stopped before this share of the usual length
+_GRACE = 0.1  # no trial is stopped before this share of the usual length
 _FINISH = 0.8  # nor after this one, where little is saved
-_KEPT_TIMES_PROGRESS = 0.05  # the best half goes on at a tenth of the way, the best tenth at half
+# Each further doubling of the steps is credited with this share of what the last one gained. That spares slow
+# starters, such as low learning rates, which a rule on rank alone stops though they often win.
+_HOPE = 0.35
 
 
 def _value_at(curve: Curve, step: int) -> float | None:
@@ -31,23 +33,14 @@ def reason_to_stop(trial: Trial, trials: Sequence[Trial], sign: int) -> str | No
         return None
     step, value = trial.measurements[-1]
     progress = step / max(1, statistics.median(curve[-1][0] for curve in complete))
-    if not _GRACE <= progress <= _FINISH:
+    best = max(complete, key=lambda curve: sign * curve[-1][1])
+    rival, halfway = _value_at(best, step), _value_at(trial.measurements, step // 2)
+    if not _GRACE <= progress <= _FINISH or rival is None or halfway is None or sign * value >= sign * rival:
         return None
-    peers = [
-        other.measurements
-        for other in trials
-        if other.id != trial.id
-        and other.measurements
-        and (
-            other.state in ("succeeded", "stopped") or (other.state == "running" and other.measurements[-1][0] >= step)
-        )
-    ]
-    values = [seen for curve in peers if (seen := _value_at(curve, step)) is not None]
-    ahead = sum(sign * seen > sign * value for seen in values)
-    kept = max(1.0, (len(values) + 1) * min(0.5, _KEPT_TIMES_PROGRESS / progress))
-    if len(values) < _LEAST_PEERS or ahead < kept:
+    forecast = value + _HOPE * (value - halfway) * -math.log2(progress)
+    if sign * forecast >= sign * best[-1][1]:
         return None
-    return f"was behind {ahead} of {len(values)} other trials at step {step}"
+    return f"was behind the best trial at step {step}, and heading for {forecast:.5g}"
 
 
 def expected_score(trial: Trial, trials: Sequence[Trial], sign: int) -> float | None:

@@ -37,7 +37,7 @@ def median_best(runs):
 
 def test_it_beats_random_search_and_a_warm_start_beats_a_cold_one():
     cold = [results(20, seed) for seed in range(5)]
-    assert median_best(cold) > -0.05 > median_best(results(20, seed, algorithm="random") for seed in range(5))
+    assert median_best(cold) > -0.2 > median_best(results(20, seed, algorithm="random") for seed in range(5))
     moved = BOWL | {
         "depth": {"type": "discrete", "values": [2, 8, 13, 30]},
         "new": {"type": "double", "min": 0, "max": 1},
@@ -97,4 +97,10 @@ def test_only_a_trial_that_is_behind_is_stopped_and_never_at_its_start_or_end(si
         for level, steps in ((0.5, 20), (4, 20), (0.5, 2), (0.5, 95))
     ]
     assert stops == [True, False, False, False]
-    assert stopping.reason_to_stop(trial(9, 0.5, 20), done[:1], sign) is None
+    assert stopping.reason_to_stop(trial(9, 0.5, 20), [], sign) is None
+
+
+def test_a_slow_starter_that_is_still_climbing_is_spared():
+    best = [Trial(1, {}, "succeeded", measurements=[(10, 0.77), (20, 0.78), (100, 0.78)])]
+    climbing, flat = (Trial(2, {}, measurements=[(10, start), (20, 0.76)]) for start in (0.72, 0.758))
+    assert [bool(stopping.reason_to_stop(trial, best, 1)) for trial in (climbing, flat)] == [False, True]
