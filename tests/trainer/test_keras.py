@@ -70,6 +70,13 @@ def test_idx_npz_and_mnist_by_name_are_read_alike(pictures, tmp_path, monkeypatc
         load_images(f"--data-input-path={tmp_path}/idx", tmp_path=tmp_path)
 
 
+def test_each_npz_of_a_folder_keeps_its_own_part(pictures, tmp_path):
+    for name, rows in (("train", slice(100, None)), ("val", slice(100))):
+        np.savez(tmp_path / f"{name}.npz", x=pictures[0][rows], y=pictures[1][rows])
+    train, test, _ = load_images(f"--data-input-path={tmp_path}", tmp_path=tmp_path)
+    assert (len(train.labels), len(test.labels)) == (500, 100)
+
+
 @needs_tensorflow
 def test_a_run_killed_in_mid_epoch_resumes_to_the_same_weights(pictures, tmp_path):
     np.savez(tmp_path / "a.npz", x=pictures[0], y=pictures[1])
@@ -148,7 +155,8 @@ def test_batches_hold_every_example_once_and_are_padded_only_to_their_own_length
 
 
 def test_pairs_with_bare_quotation_marks_are_read(tmp_path):
-    rows = '\ufeffQuality\tid\t#1 String\t#2 String\n1\t7\t"Go on," he said.\t"He said go on.\n0\t8\tIt rained.\tIt was "dry".\n'
+    rows = '\ufeffQuality\tid\t#1 String\t#2 String\n1\t7\t"Go on," he said.\t"He said go on.\n'
+    rows += '0\t8\tIt rained.\tIt was "dry".\n'
     for name in ("train.tsv", "dev.tsv"):
         (tmp_path / name).write_text(rows)
     train, _ = texts.load(flags.parse(["--model-type=Bert", f"--data-input-path={tmp_path}"]), tmp_path)

@@ -1,4 +1,5 @@
 import gzip
+import math
 import re
 
 import pyarrow.csv
@@ -7,6 +8,8 @@ import pyarrow.parquet
 import pytest
 
 from submit_trainer.errors import InputError
+from submit_trainer.tables import files
+from submit_trainer.tables.survey import Survey
 
 
 def text_of(rows, separator=",", ending="\n"):
@@ -99,3 +102,45 @@ def test_a_bad_table_names_the_cause(grow, houses, tmp_path, mangle, cause):
     (path := tmp_path / "a.csv").write_text(mangle(houses))
     with pytest.raises(InputError, match=re.escape(cause)):
         grow(path, "--cv-folds=5")
+
+
+def read_back(tmp_path, header, cells, name="a.csv", separator=","):
+    """The first column's numbers or categories, and the label's classes."""
+    rows = [f"{cell}{separator}{number % 2}" for number, cell in enumerate(cells)]
+    (path := tmp_path / name).write_text("\n".join([header, *rows]))
+    encoding = Survey([path], "y").encoding("auto")
+    first = encoding.features[0]
+    assert encoding.label.values == [0, 1]
+    return first.values or [value for batch in files.batches(path) for value in first.read(batch).tolist()]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "expected"),
+    [
+        ('"Weight\n(kg)",y', ["1", "2"], [1, 2]),
+        ("# of rooms,y", ["1", "2"], [1, 2]),
+        ("a,y", ["1.5", "None", "unknown", "2"], [1.5, math.nan, math.nan, 2]),
+        ("a,y", ["mild", "None", "n/a"], ["mild", "None"]),
+        ("a,y", ["EU", "NA"], ["EU", "NA"]),
+        ("a,y", ["900", '"1,011"'], [900, 1011]),
+        ("a,y", ["1970-01-02 12:00:00+00:00", "1970-01-03T00:00:00Z"], [1.5, 2]),
+        ("a,y", ["1/13/70 12:00 PM", "1/2/70"], [12.5, 1]),
+        ('"a", "b", "y"', ['"1.5", "x"', '"2", "z"'], [1.5, 2]),
+    ],
+)
+def test_cells_mean_what_their_writer_meant(tmp_path, header, cells, expected):
+    assert read_back(tmp_path, header, cells) == pytest.approx(expected, nan_ok=True)
+
+
+def test_a_stray_quote_deep_in_a_tsv_loses_no_row(tmp_path):
+    cells = [f"row {number}" for number in range(400)]
+    cells[250], cells[390] = '"He said', 'it is 5" long'
+    assert len(read_back(tmp_path, "text\ty", cells, "a.tsv", "\t")) == 400
+
+
+def test_prediction_follows_the_new_tables_decimal_mark_and_the_labels_spelling(grow, tmp_path):
+    rows = "".join(f"{size},5;C{size};{'T' if size > 50 else 'N'}\n" for size in range(100))
+    (path := tmp_path / "a.csv").write_text("Size;Id;Sold\n" + rows)
+    model = grow(path, "--ignore-columns=id")
+    path.write_text("Size,Other\n2.125,a\n93.375,b\n")
+    assert model.predict(path) == ["N", "T"]

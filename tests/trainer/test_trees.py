@@ -57,6 +57,7 @@ def test_each_task_reports_rising_steps_and_saves_a_model_that_predicts(
 def test_k_fold_reports_the_mean_and_the_model_knows_its_own_fold(grow, table, reports):
     saved = grow(table, "--cv-folds=3", "--hpo-max-depth=1")
     facts = saved.metadata
+    assert [report["global_step"] for report in reports()] == ["1", "2", "3"]
     assert (
         float(reports()[-1]["hpo_accuracy"]) == statistics.fmean(facts["fold_scores"])
         and len(set(facts["fold_scores"])) > 1

@@ -16,13 +16,15 @@ BUSY = "import time\nwhile time.process_time() < 0.4: pass"
 
 
 def test_the_wrapper_counts_short_lived_children_as_the_kernel_does():
-    parent = f"import subprocess, sys, os\nfor _ in range(4): subprocess.run([sys.executable, '-c', {BUSY!r}])\nprint(sum(os.times()[:4]))"
+    parent = f"import subprocess, sys, os\nfor _ in range(4): subprocess.run([sys.executable, '-c', {BUSY!r}])\n"
+    parent += "print(sum(os.times()[:4]))"
     kernel, line = subprocess.check_output([*WRAPPER, sys.executable, "-c", parent], text=True).splitlines()
     assert structured.unpack(line)[1]["usage"]["cpu_seconds"] == pytest.approx(float(kernel), abs=0.1)
 
 
 def test_the_wrapper_forwards_signals_and_the_exit_status():
-    child = "import signal, sys, time\nsignal.signal(15, lambda *_: sys.exit(7))\ntime.sleep(0.5)\nprint('ready', flush=True)\ntime.sleep(60)"
+    child = "import signal, sys, time\nsignal.signal(15, lambda *_: sys.exit(7))\ntime.sleep(0.5)\n"
+    child += "print('ready', flush=True)\ntime.sleep(60)"
     with subprocess.Popen([*WRAPPER, sys.executable, "-c", child], stdout=subprocess.PIPE) as wrapper:
         wrapper.stdout.readline()
         wrapper.send_signal(signal.SIGTERM)

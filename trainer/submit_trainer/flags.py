@@ -21,7 +21,14 @@ class Model:
     defaults: Mapping[str, object]  # exactly the model-specific flags that it reads
 
 
-_TABLE = {"hpo_max_depth": 16, "hpo_num_bins": 64, "cv_folds": 1, "task": "auto", "label": "ArrDelayBinary"}
+_TABLE = {
+    "hpo_max_depth": 16,
+    "hpo_num_bins": 64,
+    "cv_folds": 1,
+    "task": "auto",
+    "label": "ArrDelayBinary",
+    "ignore_columns": None,
+}
 _FOREST = {"hpo_num_est": 100, "hpo_max_features": 1.0}
 _BOOSTING = {"hpo_num_boost_round": 100, "hpo_lr": 0.3, "hpo_alpha": 0.0, "hpo_lambda": 1.0, "hpo_gamma": 0.0}
 _DENSE = {"hpo_layers": 1, "hpo_units": 128, "hpo_lr": 1e-3, "hpo_batch_size": 128, "epochs": 10}
@@ -118,6 +125,7 @@ def _parser() -> _Parser:
     add("--worker-timeout", type=_whole(1), default=900, help="seconds to wait for another machine (900)")
     add = parser.add_argument_group("RandomForest and XGBoost").add_argument
     add("--task", type=_choice("auto", "classification", "regression"), help="default: the label decides")
+    add("--ignore-columns", help="columns not to learn from, with commas between")
     add("--cv-folds", type=_whole(1, 100), help="1 is one 80/20 split; more is k-fold (1)")
     add("--hpo-max-depth", type=_whole(1), help="tree depth (16)")
     add("--hpo-num-bins", type=_whole(2, 65536), help="histogram bins (64)")

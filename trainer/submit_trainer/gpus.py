@@ -13,7 +13,8 @@ def attached(root: Path = Path("/")) -> bool:
     """Whether this process has been given a GPU, usable or not."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return False
-    return any((root / "dev").glob("nvidia[0-9]*"))
+    # WSL has one device for a GPU of any make.
+    return any((root / "dev").glob("nvidia[0-9]*")) or ((root / "dev/dxg").exists() and bool(handles()))
 
 
 def handles() -> list[Any]:

@@ -60,20 +60,25 @@ class SavedModel:
         spread[:, np.load(self._folder / "classes.npy")] = output
         return spread
 
-    def _batches(self, table: Table) -> Iterator[files.Batch]:
+    def _matrices(self, table: Table) -> Iterator[Floats]:
         if isinstance(table, str | os.PathLike):
-            return files.batches(Path(table))
-        return (dict(zip(b.schema.names, b.columns, strict=True)) for b in pa.table(table).to_batches())
+            encoding = Survey([Path(table)], "", self._ignored([Path(table)])).adapted(self.encoding)
+            return map(encoding.matrix, files.batches(Path(table)))
+        batches = pa.table(table).to_batches()
+        return (self.encoding.matrix(dict(zip(b.schema.names, b.columns, strict=True))) for b in batches)
+
+    def _ignored(self, paths: list[Path]) -> list[str]:
+        """The table's columns that the model has no use for."""
+        used = {files.key(column.name) for column in self.encoding.features}
+        return [name for name in next(files.batches(paths[0]), {}) if files.key(name) not in used]
 
     def predict(self, table: Table) -> list[Any]:
         """One answer for each row, in the label's own terms. Columns are matched by name."""
-        classes, answers = self.encoding.label.values, []
-        for batch in self._batches(table):
-            answers += scores.answers(self._output(self.encoding.matrix(batch)), self.encoding.classes).tolist()
+        classes, answers = self.encoding.label.spellings or self.encoding.label.values, []
+        for features in self._matrices(table):
+            answers += scores.answers(self._output(features), self.encoding.classes).tolist()
         if classes is None:
             return answers
-        if self.encoding.label.reader == "yes/no":
-            classes = ["no", "yes"]
         names = [int(name) if isinstance(name, float) and name.is_integer() else name for name in classes]
         return [names[int(code)] for code in answers]
 
@@ -83,7 +88,7 @@ class SavedModel:
         chunks = dataset.load(
             tables,
             self.encoding,
-            Survey(tables, self.encoding.label.name).rows,
+            Survey(tables, self.encoding.label.name, self._ignored(tables)).rows,
             folds=saved["folds"],
             seed=saved["seed"],
             sample=saved["sample"],

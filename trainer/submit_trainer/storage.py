@@ -74,6 +74,14 @@ def _visible(relative: str) -> bool:
     return not any(part.startswith((".", "_", "~$")) for part in relative.split("/"))
 
 
+def walk(folder: str) -> Iterator[str]:
+    """Every file below a local folder, through links, except those that lead back up."""
+    for parent, children, files in os.walk(folder, followlinks=True):
+        here = Path(parent).resolve()
+        children[:] = [name for name in children if not here.is_relative_to(Path(parent, name).resolve())]
+        yield from filter(os.path.isfile, (os.path.join(parent, name) for name in files))
+
+
 def find(location: str, pattern: str | None = None) -> list[str]:
     """The files at a location, in name order: one file, a whole folder, or the matches of a pattern."""
     target = (join(location, pattern) if pattern else location).rstrip("/")
@@ -90,7 +98,7 @@ def find(location: str, pattern: str | None = None) -> list[str]:
         return [target]
     else:
         folder, target = os.path.abspath(folder), os.path.abspath(target)
-        names = [str(path) for path in Path(folder).rglob("*") if path.is_file()]
+        names = list(walk(folder))
     if target in names:
         return [target]
     inside = [name for name in names if name.startswith(folder + "/") and _visible(name[len(folder) + 1 :])]

@@ -46,7 +46,7 @@ class _Uploader:
         while not self._done.wait(_UPLOAD_SECONDS):
             self._upload()
 
-    def _upload(self) -> None:
+    def _upload(self) -> bool:
         reading = self._sampler.latest
         with tempfile.NamedTemporaryFile("w") as file:
             json.dump({"hypertune": _reports(), "usage": reading and reading.figures()}, file)
@@ -55,11 +55,13 @@ class _Uploader:
                 storage.put(Path(file.name), self._uri)
             except TrainerError as error:
                 print(f"submit-wrapper: {error}", file=sys.stderr)
+                return False
+        return True
 
-    def finish(self) -> None:
+    def finish(self) -> bool:
         self._done.set()
         self._thread.join()
-        self._upload()
+        return self._upload() or self._upload()
 
 
 def run(command: list[str]) -> int:
@@ -84,8 +86,8 @@ def run(command: list[str]) -> int:
     usage.await_exit(child.pid)
     sampler.finish()
     code = child.wait()
-    if uploader:
-        uploader.finish()
+    if uploader and not uploader.finish():
+        code = code or 1  # or an earlier report would pass for the last
     return code if code >= 0 else 128 - code
 
 

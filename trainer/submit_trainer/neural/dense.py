@@ -23,8 +23,8 @@ def train(options: Options) -> None:
         largest = max(float(np.max(train_set.pixels)), -float(np.min(train_set.pixels))) or 1.0
         model = keras.Sequential(
             [
-                keras.Input(train_set.pixels.shape[1:]),
-                keras.layers.Rescaling(1 / largest),
+                keras.Input(train_set.pixels.shape[1:], dtype="float32"),
+                keras.layers.Rescaling(1 / largest, dtype="float32"),
                 keras.layers.Flatten(),
                 *(keras.layers.Dense(options.hpo_units, "relu") for _ in range(options.hpo_layers)),
                 keras.layers.Dense(len(classes), dtype="float32"),

@@ -41,7 +41,8 @@ def _arrays(paths: list[Path]) -> dict[str, NDArray[Any]]:
         try:
             if path.suffix == ".npz":
                 with np.load(path) as archive:
-                    arrays.update({name: archive[name] for name in archive.files})
+                    prefix = f"{path.stem}_" if len(paths) > 1 else ""  # train.npz and test.npz may both hold an x
+                    arrays.update({prefix + name: archive[name] for name in archive.files})
             else:
                 arrays[path.name] = np.load(path) if path.suffix == ".npy" else read_idx(path)
         except (OSError, ValueError, EOFError, struct.error, zlib.error, zipfile.BadZipFile) as error:
@@ -64,7 +65,7 @@ def _named(name: str) -> dict[str, NDArray[Any]]:
 
 
 def _pair(arrays: dict[str, NDArray[Any]]) -> tuple[NDArray[Any], NDArray[Any]]:
-    labels = [name for name in arrays if re.search(r"label|target|^arr_1$|(^|[_-])y($|[_.-])", name.lower())]
+    labels = [name for name in arrays if re.search(r"label|target|arr_1$|(^|[_-])y($|[_.-])", name.lower())]
     images = [name for name in arrays if name not in labels]
     if len(labels) != 1 or len(images) != 1:
         raise InputError(

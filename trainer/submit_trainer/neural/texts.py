@@ -50,12 +50,17 @@ def _choose_columns(table: dict[str, list[str]], options: Options) -> tuple[list
     return chosen, label
 
 
+def _class_of(label: str) -> str:
+    """Yes and yes are one class, and so are 1 and 1.0."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", label.casefold())
+
+
 def _labelled(table: dict[str, list[str]], columns: list[str], label: str) -> Texts:
     *texts, labels = (table[files.find_column(list(table), name, "the held-out data")] for name in [*columns, label])
     rows = [row for row, answer in enumerate(labels) if answer]
     if len(rows) < len(labels):
         print(f"Leaving out {len(labels) - len(rows):,} rows with no {label!r}.")
-    return Texts([[column[row] for row in rows] for column in texts], [labels[row] for row in rows])
+    return Texts([[column[row] for row in rows] for column in texts], [_class_of(labels[row]) for row in rows])
 
 
 def load(options: Options, scratch: Path) -> tuple[Texts, Texts]:
@@ -73,8 +78,8 @@ def load(options: Options, scratch: Path) -> tuple[Texts, Texts]:
         test = _labelled(_read(held, scratch), columns, label)
     else:
         train, test = map(train.take, held_out(len(train.labels), options.seed))
-    if len(set(train.labels)) < 2 or not test.labels:
-        raise InputError(f"column {label!r} needs two classes to train on, and labelled rows to hold out.")
+    if len(set(train.labels)) < 2 or not set(test.labels) & set(train.labels):
+        raise InputError(f"column {label!r} needs two classes to train on, and held-out rows of the same classes.")
     print(f"Read {len(train.labels):,} examples: {' and '.join(map(repr, columns))}, labelled by {label!r}.")
     train, test = (texts.take(sampled(len(texts.labels), options.sample, options.seed)) for texts in (train, test))
     return train, test

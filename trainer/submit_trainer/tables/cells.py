@@ -7,9 +7,31 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_MISSING = pa.array(["", "-", "--", "?", ".", "na", "n/a", "nan", "null", "#n/a", "#div/0!", "#value!", "<na>", "\\n"])
+# Among numbers these words mean a missing value; among other words they are categories.
+ABSENT_WORDS = ("none", "unknown", "missing", "nil", "tbd")
+_MISSING = pa.array(
+    [
+        "",
+        "-",
+        "--",
+        "?",
+        ".",
+        "na",
+        "n/a",
+        "n.a.",
+        "nan",
+        "null",
+        "#n/a",
+        "#div/0!",
+        "#value!",
+        "<na>",
+        "\\n",
+        *ABSENT_WORDS,
+    ]
+)
 _TRUE = pa.array(["yes", "true", "y", "t", "wahr", "ja", "oui", "vrai"])
 _FALSE = pa.array(["no", "false", "n", "f", "falsch", "nein", "non", "faux"])
+_CLOCKS = (" %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
 _NO_TEXT = pa.scalar(None, pa.string())
 
 
@@ -17,9 +39,13 @@ def is_text(column: Any) -> bool:
     return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
 
 
+def trimmed(column: Any) -> Any:
+    return pc.utf8_trim_whitespace(column.cast(pa.string()))
+
+
 def cleaned(column: Any) -> Any:
     """Trimmed text, with null for each spelling of a missing value."""
-    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    text = trimmed(column)
     return pc.if_else(pc.is_in(pc.ascii_lower(text), _MISSING), _NO_TEXT, text)
 
 
@@ -57,11 +83,14 @@ def days(moments: Any) -> Any:
 
 
 def _dates(shape: str, order: str, text: Any) -> Any:
-    text = _matching(text, rf"^{shape}([ T]\d\d?:\d\d(:\d\d(\.\d+)?)?Z?)?$")
-    text = pc.replace_substring_regex(text, r"(:\d\d)(\.\d+)?Z?$", r"\1")
+    """Times are taken as the clock showed them, whatever the offset."""
+    text = _matching(text, rf"^{shape}([ T]\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[APap][Mm]| ?Z| UTC| ?[-+]\d\d(:?\d\d)?)?)?$")
+    text = pc.replace_substring_regex(text, r"(:\d\d)(\.\d+)?( ?Z| UTC| ?[-+]\d\d(:?\d\d)?)?$", r"\1")
     text = pc.replace_substring_regex(pc.replace_substring(text, "T", " "), "[/.]", "-")
-    clocks = (" %H:%M:%S", " %H:%M", "")
-    return days(pc.coalesce(*(pc.strptime(text, order + c, "s", error_is_null=True) for c in clocks)))
+    text = pc.replace_substring_regex(pc.ascii_upper(text), " ?([AP]M)$", r" \1")
+    # %Y would take 24 for the year 24, so two-digit years get their turn first.
+    forms = [order + clock for order in (order.replace("-%Y", "-%y"), order) for clock in _CLOCKS]
+    return days(pc.coalesce(*(pc.strptime(text, form, "s", error_is_null=True) for form in dict.fromkeys(forms))))
 
 
 # Each turns cleaned text into float64, with null where a cell is not in that form. Models store these names.
@@ -70,8 +99,8 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "decimal comma": partial(_decimal, ",", "."),
     "yes/no": _yes_no,
     "date": partial(_dates, r"\d{4}[-/]\d\d?[-/]\d\d?", "%Y-%m-%d"),
-    "day/month/year": partial(_dates, r"\d\d?[-/.]\d\d?[-/.]\d{4}", "%d-%m-%Y"),
-    "month/day/year": partial(_dates, r"\d\d?[-/]\d\d?[-/]\d{4}", "%m-%d-%Y"),
+    "day/month/year": partial(_dates, r"\d\d?[-/.]\d\d?[-/.](\d\d)?\d\d", "%d-%m-%Y"),
+    "month/day/year": partial(_dates, r"\d\d?[-/]\d\d?[-/](\d\d)?\d\d", "%m-%d-%Y"),
 }
 
 

@@ -34,6 +34,7 @@ class Layout:
     quoted: bool
     skip: int  # lines up to and including the header
     names: list[str]  # empty where a column has no heading
+    spaced: bool  # a space may stand before an opening quote, which only the slow reader takes
 
 
 def _open(path: Path) -> IO[bytes]:
@@ -69,13 +70,43 @@ def _usual_width(lines: list[str], separator: str) -> tuple[int, int]:
     return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 1))
 
 
-def _quotes_are_syntax(lines: list[str], separator: str) -> bool:
-    """False for files such as MRPC's, where a quotation mark is just a character."""
-    try:
-        list(csv.reader((line.rstrip(" ") + "\n" for line in lines), delimiter=separator, strict=True))
-    except csv.Error as error:
-        return separator != "\t" or "end of data" in str(error)
-    return True
+def _quotes_are_syntax(path: Path, encoding: str, separator: str) -> bool:
+    """False for files such as MRPC's, where a quotation mark is just a character. One stray one anywhere tells."""
+    if separator != "\t":
+        return True
+    with io.TextIOWrapper(_open(path), encoding, "replace", newline="") as file:
+        try:
+            return all(
+                not any("\t" in c and "\n" in c for c in row) for row in csv.reader(file, delimiter="\t", strict=True)
+            )
+        except csv.Error:
+            return False
+
+
+def _records(lines: list[str], separator: str, quoted: bool) -> list[tuple[int, list[str]]]:
+    """Each row, with the line that it ends on: a heading may hold a line break."""
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True, quoting=quoting)
+    return [(reader.line_num, [" ".join(cell.split()) for cell in row]) for row in reader]
+
+
+def _is_numbers(row: list[str]) -> bool:
+    return all(re.fullmatch(r"[-+]?[\d.,]*([eE][-+]?\d+)?", cell) for cell in row)
+
+
+def _header(path: Path, records: list[tuple[int, list[str]]], width: int) -> tuple[int, list[str]]:
+    fullest = max((sum(map(bool, row)) for _, row in records), default=0)
+    # A title row has one cell of text, however many separators the spreadsheet padded it with.
+    least = max(min(2, fullest), fullest * 0.6, 1)
+    full = [(end, row) for end, row in records if sum(map(bool, row)) >= least and len(row) >= width - 1]
+    for (end, row), (_, below) in zip(full, [*full[1:], (0, [])], strict=False):
+        is_comment = row[0].startswith("# ") and not any(cell and _is_numbers([cell]) for cell in below)
+        if is_comment or row[0].startswith("sep="):
+            continue
+        if _is_numbers(row) and row[:2] != ["0", "1"]:
+            raise InputError(f"{path.name} line {end} holds numbers, not headings. Add a header row.")
+        return end, row + [""] * (width - len(row))
+    raise InputError(f"{path.name} is empty." if not fullest else f"{path.name} has no header row.")
 
 
 def layout(path: Path) -> Layout:
@@ -90,18 +121,9 @@ def layout(path: Path) -> Layout:
     lines = re.split(r"\r\n|\r|\n", text)[:_SAMPLE_LINES]
     # On a tie the comma loses: in "1,5;2,5" it is the decimal mark.
     separator = max(reversed(_SEPARATORS), key=lambda mark: _usual_width(lines, mark)[0])
-    rows = [_cells(line, separator) for line in lines]
-    width = _usual_width(lines, separator)[1]
-    fullest = max(sum(map(bool, row)) for row in rows)
-    for number, row in enumerate(rows):
-        # A title row has one cell of text, however many separators the spreadsheet padded it with.
-        is_full = sum(map(bool, row)) >= max(min(2, fullest), fullest * 0.6, 1)
-        if is_full and len(row) >= width - 1 and not lines[number].startswith(("sep=", "# ")):
-            if all(re.fullmatch(r"[-+]?[\d.,]*", cell) for cell in row) and row[:2] != ["0", "1"]:
-                raise InputError(f"{path.name} line {number + 1} holds numbers, not headings. Add a header row.")
-            names = row + [""] * (width - len(row))
-            return Layout(encoding, separator, _quotes_are_syntax(lines, separator), number + 1, names)
-    raise InputError(f"{path.name} is empty." if not fullest else f"{path.name} has no header row.")
+    quoted = _quotes_are_syntax(path, encoding, separator)
+    skip, names = _header(path, _records(lines, separator, quoted), _usual_width(lines, separator)[1])
+    return Layout(encoding, separator, quoted, skip, names, spaced=f'{separator} "' in text)
 
 
 def _tolerant_batches(path: Path, form: Layout) -> Iterator[Any]:
@@ -149,6 +171,8 @@ def _fast_batches(path: Path, form: Layout) -> Iterator[Any]:
 
 def batches(path: Path, form: Layout) -> Iterator[Any]:
     """Batches of text cells. Their columns are named by position."""
+    if form.spaced:
+        return _tolerant_batches(path, form)
     try:
         for _ in _fast_batches(path, form):
             pass

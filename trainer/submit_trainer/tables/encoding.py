@@ -25,6 +25,7 @@ class Column:
     name: str
     reader: str  # "text", or a key of cells.READERS
     values: list[Any] | None = None  # categories or classes; a cell's code is its position here
+    spellings: list[str] | None = None  # of a yes/no label's two classes, as the table had them
 
     @staticmethod
     def distinct_text(texts: Iterable[Any]) -> list[str]:
@@ -50,7 +51,7 @@ class Column:
 
     def encode(self, column: Any) -> Floats:
         """float32, with NaN for what is missing, infinite or never seen in training."""
-        column = cells.cleaned(column) if self.reader == "text" else self._numbers(column)
+        column = cells.trimmed(column) if self.reader == "text" else self._numbers(column)
         if self.values is not None:
             coded = column.dictionary_encode()
             seen = [_folded(v) if isinstance(v, str) else v for v in coded.dictionary.to_pylist()]

@@ -35,16 +35,28 @@ def find_column(names: list[str], wanted: str, source: str, flag: str = "") -> s
     return matches[0]
 
 
-def _raw_batches(path: Path) -> Iterator[tuple[list[str], Any]]:
+def _kind(path: Path) -> str:
     with path.open("rb") as file:
         magic = file.read(4)
     if magic == b"PAR1" or path.suffix == ".parquet":
+        return "parquet"
+    return (
+        "orc" if path.suffix == ".orc" or (magic.startswith(b"ORC") and path.suffix not in (".csv", ".tsv")) else "text"
+    )
+
+
+def separator(path: Path) -> str | None:
+    return delimited.layout(path).separator if _kind(path) == "text" else None
+
+
+def _raw_batches(path: Path) -> Iterator[tuple[list[str], Any]]:
+    if _kind(path) == "parquet":
         import pyarrow.parquet
 
         parquet = pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
         for batch in parquet.iter_batches(_BATCH_ROWS, use_threads=False):
             yield batch.schema.names, batch
-    elif path.suffix == ".orc" or (magic.startswith(b"ORC") and path.suffix not in (".csv", ".tsv")):
+    elif _kind(path) == "orc":
         import pyarrow.orc
 
         orc = pyarrow.orc.ORCFile(path)

@@ -76,7 +76,7 @@ def _load(options: Options, crew: Team, scratch: Path) -> tuple[Encoding, list[C
     share, everything = slice(crew.rank, None, crew.size), slice(None)
     by_file = len(locations) >= crew.size
     paths = [storage.localise(location, scratch) for location in locations[share if by_file else everything]]
-    survey = Survey(paths, options.label)
+    survey = Survey(paths, options.label, options.ignore_columns.split(",") if options.ignore_columns else ())
     rows = survey.rows
     encoding = (functools.reduce(_merged, crew.gather(survey)) if by_file else survey).encoding(options.task)
     chunks = dataset.load(
@@ -121,9 +121,11 @@ def _train(options: Options, crew: Team, scratch: Path) -> None:
                 pace.done(fold * steps + grown)
             total, rows = crew.total(scores.summed(learner.predict(), labels, encoding.classes), len(labels))
             score = scores.score(total, rows, encoding.classes)
-            if metric:
-                metric.report(fold * steps + step, statistics.fmean([*fold_scores, score]))
+            if metric and options.cv_folds == 1:
+                metric.report(step, score)
         fold_scores.append(score)
+        if metric and options.cv_folds > 1:  # by fold, since trees restart in each and trials must compare
+            metric.report(fold + 1, statistics.fmean(fold_scores))
         if fold < options.cv_folds - 1:
             del learner  # or two folds' matrices would be in memory at once
     if outputs:
