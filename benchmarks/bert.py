@@ -14,9 +14,8 @@ def main() -> None:
         flags = (f"--data-input-path={sys.argv[1]}", f"--padding={padding}", f"--max-steps={STEPS}")
         lines = timed(sys.executable, "-m", "submit_trainer", *flags)[1].splitlines()
         seconds[padding] = [f["pace"]["seconds_per_step"] for _, f in map(structured.unpack, lines) if "pace" in f][-1]
-    print(
-        f"by length {seconds['batch']:.2f} s, fixed {seconds['max']:.2f} s: {seconds['max'] / seconds['batch']:.2f} times faster"
-    )
+    ours, fixed = seconds.values()
+    print(f"by length {ours:.2f} s, fixed {fixed:.2f} s: {fixed / ours:.2f} times faster")
 
 
 if __name__ == "__main__":

@@ -28,7 +28,8 @@ def main() -> None:
         usual += [nightly("name=usual", "recurring.policy=default")[0]] if run >= 12 else []
     print("runs:", ", ".join(f"{seconds:.1f} s {sizes}" for seconds, sizes in learning))
     print(
-        f"last three {statistics.median(s for s, _ in learning[-3:]):.1f} s, default size {statistics.median(usual):.1f} s"
+        f"last three: "
+        f"{statistics.median(s for s, _ in learning[-3:]):.1f} s, default size {statistics.median(usual):.1f} s"
     )
 
 

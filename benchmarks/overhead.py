@@ -16,7 +16,8 @@ def main() -> None:
         config = write("job.json", {"command": ["sh", str(script)], "source": str(SCRATCH), "search": search})
         peak, seconds = peak_bytes(sys.executable, "-m", "submitter", "train", "--config", config)
         print(
-            f"{trials} trials: {1000 * (seconds / trials - start):.0f} ms a trial beyond process start, peak {peak / 1e6:.0f} MB"
+            f"{trials} trials: {1000 * (seconds / trials - start):.0f} ms a trial beyond process start, "
+            f"peak {peak / 1e6:.0f} MB"
         )
 
 

@@ -34,7 +34,8 @@ def compare(folder: Path) -> None:
             f"{n} {ours[n].regret:.2f} to {zeus[n].regret:.2f}" for n in workloads if ours[n].regret > zeus[n].regret
         ]
         print(
-            f"{gpu}: regret {mine:.1f} to {theirs:.1f} = {mine / theirs:.2f}; saving {min(gaps):+.1f} to {max(gaps):+.1f}; loses {losses}"
+            f"{gpu}: regret {mine:.1f} to {theirs:.1f} = {mine / theirs:.2f}; "
+            f"saving {min(gaps):+.1f} to {max(gaps):+.1f}; loses {losses}"
         )
         if (cluster := folder / "synthetic_groups.csv").exists():
             groups = traces.read_groups(cluster, workloads)
@@ -47,9 +48,7 @@ def main() -> None:
     for policy in POLICIES:
         start = time.process_time()
         results = study.simulate(synthetic.workloads(), Rules(policy), seeds=range(200), processes=1)
-        print(
-            f"{policy}: {200 * sum(s.jobs for s in results.values()) / (time.process_time() - start):,.0f} jobs a second on one core"
-        )
+        print(f"{policy}: {200 * sum(s.jobs for s in results.values()) / (time.process_time() - start):,.0f} jobs/s")
     for jobs in (300_000, 1_200_000):
         peak, seconds = peak_bytes(sys.executable, "-m", "submitter", "simulate", "--groups", write_groups(jobs))
         print(f"{jobs:,} jobs: {seconds:.1f} s, largest process {peak / 1e6:.0f} MB")

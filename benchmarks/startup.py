@@ -41,7 +41,8 @@ def main() -> None:
         pairs = [(submit(*words)[0], rival()) for _ in range(ROUNDS + 1)][1:]
         ours, theirs = map(statistics.median, zip(*pairs, strict=True))
         print(
-            f"{name}: {ours:.2f} s, {rival.__name__} {theirs:.2f} s, ratio {statistics.median(a / b for a, b in pairs):.2f}"
+            f"{name}: {ours:.2f} s, {rival.__name__} {theirs:.2f} s, "
+            f"ratio {statistics.median(a / b for a, b in pairs):.2f}"
         )
 
 

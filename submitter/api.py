@@ -149,6 +149,8 @@ def trial_of(run: Run, number: int) -> Trial:
 def logs(job: Run | str, *, follow: bool = True, listener: Listener = _SILENT) -> Iterator[LogLine]:
     run = find(job, listener=listener)
     secrets = present_secrets(run.job.secret_env)
+    if run.backend == "vertex" and len(secrets) < len(run.job.secret_env):
+        listener.note(f"Warning: this shell lacks some of {', '.join(run.job.secret_env)}, so those cannot be masked.")
     for line in _backend(run, listener).logs(run, follow=follow):
         yield dataclasses.replace(line, text=masked(printable(line.text), secrets), task=printable(line.task))
 

@@ -140,8 +140,7 @@ def _cloud_links(project: str, region: str) -> list[Link]:
 
     def bucket() -> str:
         uri = f"gs://{provision.bucket_of(job, project)}"
-        preparation.check_bucket(google, job, uri)
-        return uri
+        return preparation.check_bucket(google, job, uri) or uri
 
     return [
         ("credentials", lambda: type(google.credentials).__name__),

@@ -139,8 +139,7 @@ def _cloud_checks(job: Job, project: str) -> Iterator[Check]:
 
     def bucket() -> str:
         output = preparation.output_of(job, project, "")
-        preparation.check_bucket(google, job, output)
-        return f"{output} is in {job.location}."
+        return preparation.check_bucket(google, job, output) or f"{output} is in {job.location}."
 
     def inputs() -> str:
         if missing := preparation.missing_inputs(google, job):
@@ -152,7 +151,8 @@ def _cloud_checks(job: Job, project: str) -> Iterator[Check]:
 
     for check in (bucket, inputs, *([repository] if program.is_built(job.primary) else [])):
         try:
-            yield Check(check.__name__, "ok", check())
+            found = check()
+            yield Check(check.__name__, "warning" if found.startswith("cannot check") else "ok", found)
         except SubmitError as error:
             yield Check(check.__name__, "failed", str(error))
 

@@ -1,5 +1,6 @@
 """A short warm-up run, measured with its start-up left out."""
 
+import dataclasses
 import itertools
 import statistics
 from collections.abc import Sequence
@@ -43,6 +44,8 @@ def _figures(job: Job, steady: Sequence[Reading], progress: Progress) -> dict[st
     seconds = last.seconds - first.seconds
     gpu = 100 * (last.gpu_seconds - first.gpu_seconds) / seconds if last.gpu_names else None
     use = Use(_percent(first, last), len(last.core_seconds), last.peak_memory_bytes, gpu)
+    if use.gpu_is_idle and not job.primary.accelerator:  # this machine's own card, which the job never asked for
+        use, gpu = dataclasses.replace(use, gpu_percent=None), None
     step = progress.pace["seconds_per_step"] if progress.pace else progress.reports.seconds_per_step
     joules = None if last.energy_joules is None else last.energy_joules - (first.energy_joules or 0)
 

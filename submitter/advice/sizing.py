@@ -10,6 +10,7 @@ Verdict = Literal["too_large", "right", "saturated", "waiting_on_input"]
 TARGET_PERCENT = 70
 _RIGHT = (55, 88)
 _IDLE_GPU_PERCENT = 5
+_SLOWER_THAN_A100 = (hardware.T4, hardware.P4, hardware.V100, "NVIDIA_L4")
 _USABLE_MEMORY = 0.6  # Vertex's agents can take the rest on a small machine
 
 
@@ -86,7 +87,12 @@ def next_step(job: Job, use: Use, prices: cost.Prices) -> str:
     first += "The GPU is idle: drop it, or run `submit doctor`. " if use.gpu_is_idle else ""
     fit = _cheapest(job, use, needed, accelerator, prices)
     if fit and fit != now:
-        return f"{first}Use {fit[1]}, instead of {current}."
+        small = (
+            f", which is too small for {use.busy_cores:.1f} busy cores and this memory"
+            if now and fit[0] > now[0]
+            else ""
+        )
+        return f"{first}Use {fit[1]}, instead of {current}{small}."
     more = " More parallel trials finish a search sooner at the same total price." if job.search else ""
     return f"{first}Keep {current}: nothing cheaper fits.{more}"
 
@@ -96,7 +102,7 @@ def _grow(job: Job, use: Use, cpus: int, current: str, prices: cost.Prices) -> s
     if use.gpu_percent is not None and pool.accelerator:
         faster = (
             _priced(job, "a2-highgpu-1g", Accelerator(type="A100"), prices)
-            if "A100" not in pool.accelerator.type
+            if pool.accelerator.count == 1 and pool.accelerator.type in _SLOWER_THAN_A100
             else None
         )
         return f"The GPU is fully used on {current}." + (f" To finish sooner, try {faster[1]}." if faster else "")

@@ -43,7 +43,7 @@ def command(
     inputs = program.inputs(job)
     for heading, words in (
         ("Command", program.container_command(job, pool)),
-        ("Arguments", program.arguments(pool, inputs)),
+        ("Arguments", program.arguments(job, pool, inputs)),
     ):
         if words:
             print(f"{heading}, one a line:", *words, sep="\n")

@@ -5,9 +5,9 @@ import typer
 from submitter.cli import options, terminal
 
 _VERDICTS = {
-    "too_large": "the machine is too large",
-    "right": "the machine is right",
-    "saturated": "the machine is saturated",
+    "too_large": "this machine is too large",
+    "right": "this machine is right",
+    "saturated": "this machine is saturated",
     "waiting_on_input": "it is waiting on input",
 }
 

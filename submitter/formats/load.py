@@ -84,7 +84,7 @@ def _anchored(job: Job, folder: Path) -> Job:
             changes[key] = inside
     data = program.flag_value(job.args, program.DATA_FLAG)
     if data and program.may_run_trainer(job, job.primary):
-        changes["args"] = program.arguments(job.primary, {program.DATA_FLAG: absolute(data) or data})
+        changes["args"] = program.with_flag(job.args, program.DATA_FLAG, absolute(data) or data)
     if not job.source and (job.dockerfile or (job.command and program.is_built(job.primary))):
         changes["source"] = os.path.dirname(changes["dockerfile"]) if job.dockerfile else str(folder)
     return job.model_copy(update=changes)

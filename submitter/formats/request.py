@@ -51,7 +51,7 @@ def _pool(job: Job, pool: Replicas, resolved: Resolved) -> Body:
     if pool.accelerator and program.may_run_trainer(job, pool):
         variables = {GPUS_REQUESTED: str(pool.accelerator.count)} | variables
     shared = _filled(
-        args=program.arguments(pool, resolved.inputs),
+        args=program.arguments(job, pool, resolved.inputs),
         env=[{"name": name, "value": value} for name, value in variables.items()],
     )
     image, package = resolved.images.get(pool.image, pool.image), pool.package

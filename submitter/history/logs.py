@@ -47,7 +47,8 @@ def present_secrets(names: Iterable[str]) -> list[str]:
 
 def masked(text: str, secrets: Iterable[str]) -> str:
     """Each line of a secret is masked on its own, since logs are read by the line."""
-    parts = {part.strip() for secret in secrets for part in secret.splitlines() if part.strip()}
+    lines = ((line.strip(), secret.strip()) for secret in secrets for line in secret.splitlines())
+    parts = {line for line, whole in lines if len(line) > 3 or (line and line == whole)}  # a lone brace tells nothing
     for part in sorted(parts, key=len, reverse=True):
         text = text.replace(part, MASK).replace(json.dumps(part)[1:-1], MASK)
     return text

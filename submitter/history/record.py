@@ -125,7 +125,8 @@ class Record:
         """By id, Vertex name or number, name (the newest wins), or unique prefix of an id."""
         number = "/" + reference.rpartition("/")[2]
         exact = self._select("WHERE id = ? OR substr(resource, ?) = ?", reference, -len(number), number)
-        if found := exact or self.named(reference, 1):
+        # A name means a profile only where it has no real run.
+        if found := exact or sorted(self.named(reference, 20), key=lambda run: run.profile is not None):
             return found[0]
         found = self._select("WHERE substr(id, 1, ?) = ? LIMIT 6", len(reference), reference) if reference else []
         if len(found) > 1:

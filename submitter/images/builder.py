@@ -51,6 +51,10 @@ def build(client: Any, recipe: Recipe, listener: Listener, *, cache: bool = True
                     for line in filter(str.strip, event.get("stream", "").splitlines()):
                         listener.output(line)
         found = _inspect(client, name) or {}
+    if (user := (found.get("Config") or {}).get("User") or "0").partition(":")[0] not in ("0", "root"):
+        listener.note(
+            f"Warning: the image runs as {user}, but only root can write Vertex's metric file. Add `USER root`."
+        )
     built_for = f"{found.get('Os')}/{found.get('Architecture')}"
     if recipe.platform == VERTEX_PLATFORM and built_for != VERTEX_PLATFORM:
         raise SubmitError(

@@ -38,8 +38,8 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _is_secret(path: Path) -> bool:
-    if _matches(path.name, _SECRET_NAMES):
+def is_secret(path: Path, root: Path) -> bool:
+    if any(_matches(part, _SECRET_NAMES) for part in path.relative_to(root).parts):
         return True
     return path.is_file() and path.stat().st_size < 20_000 and bool(_SECRET_TEXT.match(path.read_bytes()))
 
@@ -87,7 +87,7 @@ def select(root: Path, apart: Iterable[Path], listener: Listener) -> list[Path]:
                 continue
             if is_folder and ((path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()):
                 continue
-            if _is_secret(path):
+            if is_secret(path, root):
                 withheld.append(f"{name} (may hold a secret)")
             elif path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(root.resolve()):
                 withheld.append(f"{name} (links outside the folder)")

@@ -107,6 +107,8 @@ def _programs(job: Job) -> Iterator[Finding]:
                 yield Finding(path, "a variable's name takes letters, digits and '_', and no digit first.")
             elif name in pool.env and name in job.secret_env:
                 yield Finding(path, "is in secret_env too. Keep one of the two.")
+            elif pool.env.get(name) == "":
+                yield warning(path, "is empty, and Vertex may refuse a variable with no value.")
         if len(variables) > 100:
             yield Finding(path_of(job, pool, "env"), "Vertex takes at most 100 variables.")
         if sum(map(len, pool.args)) > 100_000:
@@ -132,6 +134,10 @@ def _layout(job: Job) -> Iterator[Finding]:
         yield Finding(("pools", "primary", "replicas"), "Vertex's first pool has exactly one replica. Add workers.")
     if job.search and job.recurring:
         yield Finding(("recurring",), "a job is either a search or recurring. Keep one of the two.")
+    if job.spot and job.budget_usd:
+        yield warning(
+            ("spot",), "Vertex may retry a preempted trial though retries are off, which could pass the budget."
+        )
     if search := job.search:
         if search.parallel_trials > search.max_trials:
             yield warning(("search", "parallel_trials"), f"is more than all {search.max_trials} trials.")

@@ -12,6 +12,7 @@ from submitter.job.model import BUILT_IN_IMAGES, Job, Replicas
 from submitter.job.space import Parameter, Point, active
 
 WRAPPER = "submit-wrapper"
+KEY_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
 DATA_FLAG = "--data-input-path"
 BUILT_IN_DATA = (flags.BUILT_IN_TABLE, "mnist", "fashion-mnist")
 _TRAINER_SIGNS = ("--do-hpo", "--cloud-type", "--data-name", "--hpo-")
@@ -67,11 +68,12 @@ def inputs(job: Job) -> dict[str, str]:
     return found | {DATA_FLAG: data} if data and may_run_trainer(job, job.primary) else found
 
 
-def arguments(pool: Replicas, placed: Mapping[str, str]) -> list[str]:
+def arguments(job: Job, pool: Replicas, placed: Mapping[str, str]) -> list[str]:
     """The pool's arguments, with each input's flag pointing at where a backend has put it."""
     args = pool.args
     for flag, location in placed.items():
-        args = with_flag(args, flag, location)
+        if flag_value(args, flag) == flag_value(job.primary.args, flag):  # a pool's own data path stays its own
+            args = with_flag(args, flag, location)
     return args
 
 
@@ -163,7 +165,7 @@ def check(job: Job) -> Iterator[Finding]:
             continue
         for trial_flags in _trial_flags(job):
             try:
-                options = flags.parse([*arguments(pool, inputs(job)), *trial_flags])
+                options = flags.parse([*arguments(job, pool, inputs(job)), *trial_flags])
             except FlagError as error:
                 finding = Finding(_blamed(job, pool, str(error)), str(error))
                 if not runs_trainer(job, pool):

@@ -6,7 +6,7 @@ from submitter import clock
 from submitter.history.record import Record
 from submitter.job.state import JobState, Run, Trial, TrialState
 from submitter.search.plans import Plan, Verdict, value_of
-from submitter.search.runner import Busy, Exit, Progress, Refused, Runner
+from submitter.search.runner import BudgetSpent, Busy, Exit, Progress, Refused, Runner
 
 _MOST_ATTEMPTS = 4
 _QUOTA_PAUSE = 30
@@ -100,6 +100,10 @@ class Loop:
         except Busy as busy:
             trial.started, self._run.reason = None, str(busy)
             self._next_start = clock.now() + _QUOTA_PAUSE
+        except BudgetSpent as spent:
+            trial.started = None
+            self._ending = ("succeeded" if self._run.best else "failed", str(spent))
+            return
         except Refused as refusal:
             trial.started = None
             self._ending = ("failed", str(refusal))
@@ -133,21 +137,26 @@ class Loop:
             elif trial.ending:
                 self._runner.stop(trial)
 
+    def _heed_ending(self) -> None:
+        if not self._ending and self._is_cancelled():
+            self._ending = ("cancelled", None)
+        if not self._ending and (failure := self._plan.failure(self._run.trials, exhausted=False)):
+            self._ending = ("failed", failure)
+        for trial in list(self._open) if self._ending else ():
+            self._stop(trial, ("stopped", "ended with the job"))
+
     def run(self) -> Run:
         run = self._run
         run.state, run.reason = "running", None
         self._save()
         self._adopt()
         while True:
+            self._heed_ending()  # before polling too, so that no failing read can hold up a cancel
             for trial in [trial for trial in self._open if trial.started is not None]:
                 self._update(trial)
-            if not self._ending and (failure := self._plan.failure(run.trials, exhausted=False)):
-                self._ending = ("failed", failure)
+            self._heed_ending()
             self._fill()
-            if not self._ending and self._is_cancelled():
-                self._ending = ("cancelled", None)
-            for trial in list(self._open) if self._ending else ():
-                self._stop(trial, ("stopped", "ended with the job"))
+            self._heed_ending()
             if not self._open:
                 break
             self._runner.wait()

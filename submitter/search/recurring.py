@@ -14,13 +14,14 @@ from submitter.job import program
 from submitter.job.cost import most_trials
 from submitter.job.model import Recurring
 from submitter.job.space import Point
-from submitter.job.state import Run, Trial
+from submitter.job.state import Curve, Run, Trial
 from submitter.search.plans import Verdict
 from submitter.search.runner import Progress
 
 _UNLIMITED = 0  # stands for the power limit where we do not set one
 _RECENT_RUNS = 10  # the best cost is taken from these, so that growing data does not cut off every attempt
 _PROFILE_SECONDS = 5
+_SAVING_SECONDS = 30
 _MOST_CRASHES = 3
 
 
@@ -33,7 +34,11 @@ def earlier_runs(run: Run, record: Record) -> list[Run]:
         return other.backend, pool.machine, pool.accelerator, same_goal
 
     named = reversed(record.named(run.name))
-    return [r for r in named if r.state == "succeeded" and r.created < run.created and kind(r) == kind(run)]
+    return [
+        r
+        for r in named
+        if r.state == "succeeded" and not r.profile and r.created < run.created and kind(r) == kind(run)
+    ]
 
 
 def _attempts(runs: Sequence[Run]) -> list[dict[str, Any]]:
@@ -122,8 +127,8 @@ class RecurringPlan:
         """After a second cut-off the job itself has probably grown, so the bound doubles each time."""
         return self._rules.beta * self._best * 2.0 ** max(0, len(trials) - 2)
 
-    def _has_reached(self, trial: Trial) -> bool:
-        return any(self._job.sign * value >= self._job.sign * self._rules.target for _, value in trial.measurements)
+    def _has_reached(self, curve: Curve) -> bool:
+        return any(self._job.sign * value >= self._job.sign * self._rules.target for _, value in curve)
 
     def _advance_profile(self, limiter: Limiter, reports: int, progress: Progress) -> None:
         profile, spent = self._profile, self._cost(progress)[0]
@@ -150,12 +155,13 @@ class RecurringPlan:
 
     def judge(self, trial: Trial, progress: Progress, trials: Sequence[Trial]) -> Verdict | None:
         spent, metered = self._cost(progress)
-        if self._has_reached(trial):
+        if self._has_reached(trial.measurements):
             self._cost_at_target = self._cost_at_target or (spent, progress.seconds)
-            # Our trainer stops itself, and needs the time to save its model.
-            return (
-                None if program.may_run_trainer(self._job, self._job.primary) else ("succeeded", "reached the target")
-            )
+            # Our trainer stops itself. Another program gets until its next report to save its model.
+            went_on = self._has_reached(trial.measurements[:-1])
+            is_due = went_on or progress.seconds > self._cost_at_target[1] + _SAVING_SECONDS
+            is_ours = program.may_run_trainer(self._job, self._job.primary)
+            return ("succeeded", "reached the target") if is_due and not is_ours else None
         if self._limiter and len(trial.measurements) != self._seen:
             self._advance_profile(self._limiter, len(trial.measurements), progress)
         self._seen = len(trial.measurements)
@@ -164,12 +170,13 @@ class RecurringPlan:
         return None
 
     def learn(self, trial: Trial, progress: Progress, trials: Sequence[Trial]) -> None:
-        reached = self._has_reached(trial) and trial.state == "succeeded"
+        reached = self._has_reached(trial.measurements) and trial.state == "succeeded"
         if trial.state == "succeeded" and not reached:
             trial.state, trial.reason = "stopped", f"ended short of the target, {self._rules.target:g}"
         spent, metered = self._cost(progress)
         spent, seconds = self._cost_at_target or (spent, progress.seconds)
-        epochs, bound = len(trial.measurements), self._bound(trials)
+        curve, bound = trial.measurements, self._bound(trials)
+        epochs = next((n for n in range(1, len(curve)) if self._has_reached(curve[n - 1 : n])), len(curve))
         trial.attempt_cost = {
             "size": trial.parameters[self._rules.flag],
             "reached": reached,

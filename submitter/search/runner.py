@@ -12,6 +12,10 @@ class Busy(Exception):
     """Nothing was started, for now: there is no quota to spare."""
 
 
+class BudgetSpent(Exception):
+    """Nothing was started, and the job should end with what it has."""
+
+
 class Refused(Exception):
     """Nothing was started, and trying again would not help."""
 

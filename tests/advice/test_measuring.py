@@ -20,6 +20,7 @@ from tests.fakes.google import PROJECT
         (Use(99, 4, 2**30, 30), Job(accelerator="T4"), "waiting_on_input", "cannot feed the GPU"),
         (Use(60, 4, 2**30, 0), Job(accelerator="T4"), "too_large", "The GPU is idle: drop it"),
         (Use(20, 4, 2**30, 97), Job(accelerator="T4"), "saturated", "A100"),
+        (Use(25, 64, 2**30), Job(), "too_large", "too small for 16.0 busy cores"),
     ],
 )
 def test_verdicts_and_their_next_step(use, job, verdict, step):

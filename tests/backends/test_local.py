@@ -86,7 +86,8 @@ def test_an_exhausted_grid_ends_early_and_trials_share_the_cores(cli):
 
 
 def test_replicas_get_cluster_spec_and_tf_config(cli):
-    program = "import os, time\nprint(os.environ['TF_CONFIG'])\ntime.sleep(1 if 'chief\", \"i' in os.environ['TF_CONFIG'] else 99)"
+    program = "import os, time\nprint(os.environ['TF_CONFIG'])\n"
+    program += "time.sleep(1 if 'chief\", \"i' in os.environ['TF_CONFIG'] else 99)"
     pools = {"workers": {"replicas": 2}, "evaluators": {}}
     run = api.submit(api.load(cli.config(program=program, pools=pools)), wait=True)
     configs = [json.loads(line.text) for line in api.logs(run) if line.text.startswith("{")]

@@ -1,9 +1,8 @@
 import random
-import time
 
 import pytest
 
-from submitter import InputError, Job, api
+from submitter import InputError, Job, Listener, SubmitError, api
 from tests.fakes.google import PROJECT
 from tests.helpers import IMAGE, search, until
 
@@ -87,7 +86,8 @@ def test_cancel_ends_the_trials_of_a_dead_supervisor(cli, google, steered):
     supervisor = cli.start("train", "--config", steered("--mode=hang", tuning={"parallel_trials": 2}))
     until(lambda: len(google.vertex.jobs) == 2)
     supervisor.kill()
-    time.sleep(0.2)
+    supervisor.wait()
+    google.fail("GET", "progress-", 403, times=99)  # a bucket that cannot be read must not keep GPUs running
     assert api.cancel("demo").state == "cancelled"
     assert [made.status["state"] for made in google.vertex.jobs.values()] == ["JOB_STATE_CANCELLED"] * 2
 
@@ -95,3 +95,21 @@ def test_cancel_ends_the_trials_of_a_dead_supervisor(cli, google, steered):
 def test_an_image_without_our_wrapper_cannot_be_steered():
     with pytest.raises(InputError, match="wrapper"):
         api.submit(Job(image=IMAGE, command=["run"], project=PROJECT, search=search(engine="steered")))
+
+
+def test_with_no_quota_at_all_it_gives_up_and_can_be_resumed(google, steered, stepped_clock):
+    google.vertex.quota = 0
+    with pytest.raises(SubmitError, match="no trial could start for an hour"):
+        api.submit(api.load(steered(tuning={})), wait=True)
+    assert api.status("demo").state == "interrupted"
+
+
+def test_a_spent_budget_ends_the_search_with_what_it_has(google, steered):
+    class Preempt(Listener):
+        def update(self, run):
+            if run.best:
+                google.vertex.preemptions, google.vertex.start_up = 9, 300
+
+    run = api.submit(api.load(steered(tuning={"max_trials": 2}, budget_usd=0.06)), wait=True, listener=Preempt())
+    assert (run.state, [trial.state for trial in run.trials]) == ("succeeded", ["succeeded", "stopped"])
+    assert "budget" in run.reason and run.spend_usd(0) <= 0.06

@@ -258,3 +258,29 @@ def test_a_missing_repository_names_the_fix(cli, google):
         in cli("train", "--config", EXAMPLES / "example.json", "--project", PROJECT, code=1).stderr
     )
     assert not google.vertex.jobs
+
+
+def test_staging_follows_links_and_leaves_keys_at_home(cli, idle, monkeypatch):
+    for name in ("data/a.csv", "data/sa.pem", "data/.ssh/config", "elsewhere/b.csv"):
+        cli.write(name, "x")
+    (cli.folder / "data/shard").symlink_to(cli.folder / "elsewhere")
+    (cli.folder / "data/loop").symlink_to(cli.folder / "data")
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", "/home/key.json")
+    api.submit(
+        JOB.model_copy(
+            update={"inputs": {"data": str(cli.folder / "data")}, "secret_env": ["GOOGLE_APPLICATION_CREDENTIALS"]}
+        )
+    )
+    assert sorted(blob.name.partition("/data/")[2] for blob in idle.client.list_blobs(BUCKET)) == [
+        "a.csv",
+        "shard/b.csv",
+    ]
+    assert "key.json" not in json.dumps(idle.vertex.only_job.request)
+
+
+def test_a_pools_own_data_path_stays_its_own():
+    args = ["--data-name=a", "--data-input-path=gs://first/x"]
+    job = Job(image=IMAGE, args=args, pools={"workers": {"args": ["--data-input-path=gs://other/y"]}})
+    assert api.render(job)["jobSpec"]["workerPoolSpecs"][1]["containerSpec"]["args"] == [
+        "--data-input-path=gs://other/y"
+    ]

@@ -99,7 +99,8 @@ RICH_LEGACY += (
     "  hyperparameters: {maxTrials: 2, params: [{parameterName: a, type: DISCRETE, discreteValues: [2, 1]}]}\n"
 )
 RICH_NATIVE = NATIVE + "pools: {workers: {replicas: 2, vertex: {nfsMounts: [{path: a}]}}}\ninputs: {a: gs://a-b/c}\n"
-RICH_NATIVE += "accelerator: {type: T4, count: 1}\nvertex: {scheduling: {disableRetries: true}, baseOutputDirectory: {outputUriPrefix: 'gs://a-b'}}\n"
+RICH_NATIVE += "accelerator: {type: T4, count: 1}\nvertex:\n  scheduling: {disableRetries: true}\n"
+RICH_NATIVE += "  baseOutputDirectory: {outputUriPrefix: 'gs://a-b'}\n"
 SAMPLES = st.sampled_from([RICH_NATIVE, RICH_LEGACY, OUR_OWN])
 
 

@@ -18,7 +18,6 @@ from submitter.search.runner import Refused
 
 _RUN_LABEL = "SUBMIT_JOB"
 _OUTPUT = "/submit/output"
-_CREDENTIALS = "GOOGLE_APPLICATION_CREDENTIALS"
 
 
 class ContainerRunner(MachineRunner):
@@ -41,9 +40,9 @@ class ContainerRunner(MachineRunner):
                 self._inputs[flag] = f"/submit/inputs/{number}/{Path(location).name}"
                 self._mounts.append(Mount(self._inputs[flag], location, "bind", read_only=True))
         self._extra = {"HOME": "/tmp"} | {k: v for k, v in os.environ.items() if k == "SUBMIT_API_ENDPOINT"}
-        if key_file := self._secrets.pop(_CREDENTIALS, None):  # naming it in secret_env is how one asks
-            self._extra[_CREDENTIALS] = "/submit/credentials.json"
-            self._mounts.append(Mount(self._extra[_CREDENTIALS], os.path.abspath(key_file), "bind", read_only=True))
+        if key_file := self._secrets.pop(program.KEY_FILE, None):  # naming it in secret_env is how one asks
+            self._extra[program.KEY_FILE] = "/submit/credentials.json"
+            self._mounts.append(Mount(self._extra[program.KEY_FILE], os.path.abspath(key_file), "bind", read_only=True))
         self._guardian = guardian.Guardian("containers")
 
     def working_folder(self) -> str:
@@ -68,7 +67,7 @@ class ContainerRunner(MachineRunner):
             with engine.explained("start the container"):
                 container = self._client.containers.create(
                     self._run.images.get(pool.image, pool.image),
-                    [*program.arguments(pool, self._inputs), *launch.flags],
+                    [*program.arguments(job, pool, self._inputs), *launch.flags],
                     entrypoint=program.container_command(job, pool) or None,
                     environment=variables,
                     mounts=[*self._mounts, Mount("/var/hypertune", str(launch.metric_file.parent), "bind")],

@@ -53,7 +53,7 @@ class ProcessRunner(MachineRunner):
             process = subprocess.Popen(
                 [
                     *_command(job, launch.pool),
-                    *program.arguments(launch.pool, program.inputs(job)),
+                    *program.arguments(job, launch.pool, program.inputs(job)),
                     *launch.flags,
                 ],
                 cwd=job.source or self._folder,

@@ -55,7 +55,7 @@ def once(action: str, service: str, call: Callable[[], T]) -> T:
         return call()
     except GoogleAPICallError as error:
         status = int(error.code or 500)
-        message = re.sub(r"^[A-Z]+ https?://\S+ ", "", str(error.message))[:1000].rstrip(". ")
+        message = re.sub(r"^[A-Z]+ https?://\S+ ", "", str(error.message))[:20_000].rstrip(". ")
         text = f"cannot {action}: {message} (HTTP {status}).{_advice(status, str(error), service)}"
         raise ServiceError(text, status, may_have_happened=status >= 500 or status in (408, 499)) from error
     except (RequestException, TransportError, RetryError, ParseError, ConnectionError) as error:

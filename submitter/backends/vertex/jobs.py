@@ -62,7 +62,7 @@ def cancel(google: Google, name: str) -> None:
 
 def labelled(google: Google, collection: str, labels: Mapping[str, str]) -> list[Any]:
     method = _method(google, "list", collection)
-    request = {"parent": google.parent, "filter": " AND ".join(f"labels.{k}={v}" for k, v in labels.items())}
+    request = {"parent": google.parent, "filter": " AND ".join(f'labels.{k}="{v}"' for k, v in labels.items())}
     found = retried("list jobs", "aiplatform", lambda: list(method(request=request, timeout=TIMEOUT)))
     return [remote for remote in found if all(remote.labels.get(key) == value for key, value in labels.items())]
 

@@ -135,12 +135,15 @@ class Follower:
             clock.sleep(min(_POLL_SECONDS, wait))
 
 
-def add_figures(google: Google, trials: Sequence[Trial], sources: Sources, created: float) -> None:
-    """Give each trial the newest usage and pace that its primary logged."""
+def add_figures(google: Google, trials: Sequence[Trial], sources: Sources, created: float) -> bool:
+    """Give each trial the newest usage and pace that its primary logged. Returns whether that is all there is."""
     by_id, found = {trial.id: trial for trial in trials}, set()
-    only = f" AND jsonPayload.{structured.KEY}:*"
-    pages = _Reader(google, lambda message: None).pages(list(sources.jobs), created - _OVERLAP, only=only, order="desc")
-    for entry in itertools.chain.from_iterable(itertools.islice(pages, 3)):
+    until = f' AND timestamp<="{_stamp(sources.ended + _OVERLAP)}"' if sources.ended else ""
+    reader = _Reader(google, lambda message: None)
+    pages = reader.pages(
+        list(sources.jobs), created - _OVERLAP, only=f"{until} AND jsonPayload.{structured.KEY}:*", order="desc"
+    )
+    for entry in itertools.chain.from_iterable(itertools.islice(pages, _BURST - 1)):
         figures = _text(entry)[1]
         trial = by_id.get(_trial(entry, figures, sources.jobs) or 0)
         task = entry.get("resource", {}).get("labels", {}).get("task_name", "")
@@ -152,3 +155,4 @@ def add_figures(google: Google, trials: Sequence[Trial], sources: Sources, creat
         if "pace" in figures and (trial.id, "pace") not in found:
             trial.note_pace(figures["pace"])
         found |= {(trial.id, kind) for kind in figures}
+    return all((number, "usage") in found for number in by_id) or next(pages, None) is None

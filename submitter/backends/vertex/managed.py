@@ -105,11 +105,11 @@ class ManagedBackend:
                 run.reason = f"Vertex lists no such job so far. {_how_to_check(run)}"
         if usage and run.resource and run.trials and not run.usage_is_final:
             try:
-                logs.add_figures(self._google(run), run.trials, self._sources(run), run.created)
+                is_all = logs.add_figures(self._google(run), run.trials, self._sources(run), run.created)
             except ServiceError as error:
                 self._listener.note(f"Usage is not shown: {error}")
             else:
-                run.usage_is_final = run.ended is not None and clock.now() > run.ended + logs.LATE_SECONDS
+                run.usage_is_final = is_all and run.ended is not None and clock.now() > run.ended + logs.LATE_SECONDS
                 self._record.save(run, *run.trials)
         return run
 

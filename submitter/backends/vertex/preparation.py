@@ -1,6 +1,5 @@
 """Everything before the create call: the price, the checks, the image and the inputs."""
 
-import os
 from pathlib import Path
 
 from submit_trainer import storage as trainer_storage
@@ -44,6 +43,11 @@ def _as_given(job: Job, uri: str) -> str:
     return uri if program.may_run_trainer(job, job.primary) else "/gcs/" + uri.removeprefix("gs://")
 
 
+def _secret_names(job: Job) -> list[str]:
+    """A key file's path is for Docker trials. On Vertex it would name nothing, and hide the job's own identity."""
+    return [name for name in job.secret_env if name != program.KEY_FILE]
+
+
 def stand_ins(job: Job) -> Resolved:
     """For a dry run: what only a submission can know is marked in angle brackets."""
     project = job.project or default_project() or "<PROJECT>"
@@ -60,15 +64,16 @@ def stand_ins(job: Job) -> Resolved:
             flag: _as_given(job, f"{staged}/{Path(place).name}") if _is_local(place) else place
             for flag, place in program.inputs(job).items()
         },
-        secrets=dict.fromkeys(job.secret_env, MASK),
+        secrets=dict.fromkeys(_secret_names(job), MASK),
     )
 
 
 def resolved(run: Run) -> Resolved:
-    return Resolved(run.id, run.output, run.timeout, run.images, run.inputs, read_secrets(run.job.secret_env))
+    return Resolved(run.id, run.output, run.timeout, run.images, run.inputs, read_secrets(_secret_names(run.job)))
 
 
-def check_bucket(google: Google, job: Job, uri: str) -> None:
+def check_bucket(google: Google, job: Job, uri: str) -> str:
+    """Raises if the bucket is missing or elsewhere. Returns a warning if it could not be checked."""
     bucket = buckets.split(uri)[0]
     location = buckets.location_of(google, bucket)
     if location is None:
@@ -78,6 +83,11 @@ def check_bucket(google: Google, job: Job, uri: str) -> None:
         )
         raise SubmitError(f"the bucket gs://{bucket} does not exist. Create it with {mend}.")
     buckets.check_region(google, bucket, location)
+    return (
+        ""
+        if location
+        else f"cannot check that gs://{bucket} is yours and in {job.location}: that takes storage.buckets.get."
+    )
 
 
 def missing_inputs(google: Google, job: Job) -> list[str]:
@@ -95,16 +105,23 @@ def missing_inputs(google: Google, job: Job) -> list[str]:
     return missing
 
 
-def _files(job: Job, flag: str, path: Path) -> list[Path]:
+def _files(job: Job, flag: str, path: Path, listener: Listener) -> list[Path]:
+    """What a local run would see, linked folders included, less anything that looks like a key."""
+    from submitter.images.source import is_secret
+
     name = program.flag_value(job.primary.args, "--data-name")
     if flag == program.DATA_FLAG and program.may_run_trainer(job, job.primary):  # only what it will read
         pattern = None if (name or "").lower() in program.BUILT_IN_DATA else name
-        return [Path(found) for found in trainer_storage.find(str(path), pattern)]
-    found = [Path(folder, file) for folder, _, files in os.walk(path) for file in files] if path.is_dir() else [path]
-    kept = [file for file in found if not {".git", ".env"} & set(file.relative_to(path).parts)]
-    if not kept:
-        raise InputError(f"the input {path} is an empty folder.")
-    return kept
+        found = [Path(file) for file in trainer_storage.find(str(path), pattern)]
+    else:
+        found = [Path(file) for file in trainer_storage.walk(str(path))] if path.is_dir() else [path]
+    found = [file for file in found if ".git" not in file.relative_to(path).parts]
+    keys = {file for file in found if file != path and is_secret(file, path)}
+    if keys:
+        listener.note(f"Not uploaded, as they may hold secrets: {', '.join(sorted(file.name for file in keys)[:10])}.")
+    if len(keys) == len(found):
+        raise InputError(f"the input {path} has no file to upload.")
+    return [file for file in found if file not in keys]
 
 
 def publish_images(google: Google, job: Job, listener: Listener, *, cache: bool = True) -> dict[str, str]:
@@ -132,7 +149,8 @@ def prepare(run: Run, record: Record, listener: Listener) -> Google:
     """Fills in the run. The cheap checks come first, and nothing here costs more than storage."""
     google = google_for(run)
     job = run.job = run.job.model_copy(update={"project": google.project})
-    read_secrets(job.secret_env)
+    for name in (name for name, value in read_secrets(_secret_names(job)).items() if not value):
+        listener.note(f"Warning: {name} is empty, and Vertex may refuse a variable with no value.")
     price = quote(job, record)
     run.timeout, run.hourly_usd = price.timeout, price.rate.usd
     if _wants_no_output(google, job):
@@ -141,7 +159,8 @@ def prepare(run: Run, record: Record, listener: Listener) -> Google:
         )
     else:
         run.output = output_of(job, google.project, run.id)
-        check_bucket(google, job, run.output)
+        if doubt := check_bucket(google, job, run.output):
+            listener.note(f"Warning: {doubt}")
     bucket, inputs = provision.bucket_of(job, google.project), program.inputs(job)
     if any(map(_is_local, inputs.values())):
         bucket = bucket if job.bucket or not run.output else buckets.split(run.output)[0]
@@ -153,6 +172,8 @@ def prepare(run: Run, record: Record, listener: Listener) -> Google:
     run.images = publish_images(google, job, listener)
     for flag, place in inputs.items():
         if _is_local(place):
-            place = _as_given(job, buckets.stage(google, Path(place), _files(job, flag, Path(place)), bucket, listener))
+            place = _as_given(
+                job, buckets.stage(google, Path(place), _files(job, flag, Path(place), listener), bucket, listener)
+            )
         run.inputs[flag] = place
     return google

@@ -5,7 +5,6 @@ from typing import Any
 
 from submitter.backends.vertex import jobs
 from submitter.job.cost import OVERHEAD_SECONDS
-from submitter.job.model import DEFAULT_TIMEOUT
 from submitter.job.state import JobState, Run, Trial, TrialState
 
 _JOB_STATES: dict[str, JobState] = {
@@ -21,11 +20,15 @@ _JOB_STATES: dict[str, JobState] = {
 _AS_TRIAL: dict[str, TrialState] = {"succeeded": "succeeded", "failed": "failed", "cancelled": "stopped"}
 
 
-def billed_seconds(start: float | None, end: float | None, timeout: float | None) -> float:
-    """In Vertex's steps of 30 s. Time in the queue is free, so the timeout and start-up cap it."""
-    if start is None or end is None:
-        return 0.0
-    return min(30.0 * math.ceil(max(0.0, end - start) / 30), (timeout or DEFAULT_TIMEOUT) + OVERHEAD_SECONDS)
+def billed_seconds(start: float | None, end: float | None) -> float:
+    """In Vertex's steps of 30 s."""
+    return 0.0 if start is None or end is None else 30.0 * math.ceil(max(0.0, end - start) / 30)
+
+
+def billing_start(custom_job: Any, now: float) -> float:
+    """Start-up is billed and the queue is not. Vertex does not tell them apart, so start-up is capped."""
+    running = jobs.moment(custom_job.start_time) or now
+    return max(jobs.moment(custom_job.create_time) or running, running - OVERHEAD_SECONDS)
 
 
 def _value(measurement: Any, metric: str | None) -> float | None:
@@ -52,7 +55,7 @@ def _tuning_trial(run: Run, remote: Any) -> Trial:
     return trial
 
 
-def _only_trial(run: Run, remote: Any) -> list[Trial]:
+def _only_trial(run: Run, remote: Any, now: float) -> list[Trial]:
     if run.state == "queued" or (run.state != "succeeded" and run.finished and not remote.start_time):
         return []
     state = _AS_TRIAL.get(run.state, "running")
@@ -62,7 +65,7 @@ def _only_trial(run: Run, remote: Any) -> list[Trial]:
             1,
             {},
             state,
-            started=jobs.moment(remote.create_time),
+            started=billing_start(remote, run.ended or now),
             ended=run.ended,
             output=output,
             reason=run.reason,
@@ -77,10 +80,10 @@ def update(run: Run, remote: Any, now: float) -> None:
     run.reason = (remote.error.message or f"Vertex reports {state}.") if run.state == "failed" else None
     is_tuning = f"/{jobs.TUNING}/" in remote.name
     known = {trial.id: trial for trial in run.trials}
-    trials = [_tuning_trial(run, trial) for trial in remote.trials] if is_tuning else _only_trial(run, remote)
+    trials = [_tuning_trial(run, trial) for trial in remote.trials] if is_tuning else _only_trial(run, remote, now)
     run.trials = sorted(trials, key=lambda trial: trial.id)
     for trial in run.trials:
-        trial.billed_seconds = billed_seconds(trial.started, trial.ended, run.timeout)
+        trial.billed_seconds = billed_seconds(trial.started, trial.ended)
         if old := known.get(trial.id):  # these came from the logs
             trial.usage, trial.seconds_per_step, trial.steps = old.usage, old.seconds_per_step, old.steps
             trial.value = trial.value if is_tuning else old.value

@@ -1,6 +1,7 @@
 """Our loop in charge of Vertex's machines: each trial is a CustomJob of its own."""
 
 import dataclasses
+import functools
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -13,16 +14,17 @@ from submitter import clock
 from submitter.backends.looped import LoopedBackend
 from submitter.backends.vertex import buckets, jobs, logs, preparation, reading
 from submitter.backends.vertex.calls import ServiceError, patiently
-from submitter.errors import InputError
+from submitter.errors import InputError, SubmitError
 from submitter.formats.request import RUN_LABEL, Body, Resolved, render
 from submitter.history.logs import LogLine, masked, present_secrets
 from submitter.job import cost, program
 from submitter.job.model import Job
 from submitter.job.state import Run, Trial
 from submitter.listener import Listener
-from submitter.search.runner import Busy, Exit, Progress, Refused, Runner
+from submitter.search.runner import BudgetSpent, Busy, Exit, Progress, Refused, Runner
 
 TRIAL_LABEL = "submit-trial"
+_MOST_QUOTA_SECONDS = 3600
 _PREEMPTED = re.compile("stockout|preempt|resources are insufficient|internal error", re.IGNORECASE)
 
 
@@ -30,8 +32,8 @@ def _stamp(run_id: str | None, trial: Trial) -> dict[str, str]:
     return {RUN_LABEL: str(run_id), TRIAL_LABEL: f"{trial.id}-{trial.attempt}"}
 
 
-def _progress_uri(output: str | None, trial: Trial) -> str:
-    return f"{output}/{trial.id}/progress-{trial.attempt}.json"
+def _progress_uri(output: str | None, run_id: str | None, trial: Trial) -> str:
+    return f"{output}/{trial.id}/progress-{run_id}-{trial.attempt}.json"  # runs can share an output folder
 
 
 def trial_request(job: Job, resolved: Resolved, trial: Trial, flags: Sequence[str]) -> Body:
@@ -44,7 +46,9 @@ def trial_request(job: Job, resolved: Resolved, trial: Trial, flags: Sequence[st
     shared |= {environment.TARGET: str(job.recurring.target)} if job.recurring else {}
     for position, pool in enumerate(body["jobSpec"]["workerPoolSpecs"]):
         if container := pool.get("containerSpec"):
-            variables = shared | ({} if position else {environment.PROGRESS_URI: _progress_uri(resolved.output, trial)})
+            variables = shared | (
+                {} if position else {environment.PROGRESS_URI: _progress_uri(resolved.output, resolved.run_id, trial)}
+            )
             container["env"] = [
                 *container.get("env", []),
                 *({"name": k, "value": v} for k, v in variables.items()),
@@ -61,6 +65,7 @@ class CustomJobRunner:
         self._listener = listener
         self._google = preparation.google_for(run)
         self._reports: dict[tuple[int, int], Reports] = {}
+        self._stuck_since: float | None = None
         self._pauses = clock.lengthening(0.5, 10)
 
     def _timeout(self, trial: Trial) -> float | None:
@@ -77,7 +82,7 @@ class CustomJobRunner:
         share = cost.affordable_timeout(run.job, left, hourly, max(1, cost.most_trials(run.job) - len(begun)))
         least = min(cost.SHORTEST_TIMEOUT, run.job.timeout or cost.SHORTEST_TIMEOUT)
         if cost.affordable_timeout(run.job, left, hourly, 1) < least:
-            raise (Busy if reserved else Refused)(f"the budget of ${budget:,.2f} leaves no room for another trial.")
+            raise (Busy if reserved else BudgetSpent)(f"the budget of ${budget:,.2f} leaves no room for another trial.")
         return max(share, least)
 
     def _adopt(self, trial: Trial, remote: Any) -> None:
@@ -94,17 +99,28 @@ class CustomJobRunner:
         try:
             self._adopt(trial, jobs.create(self._google, body, _stamp(run.id, trial), resolved.secrets.values()))
         except ServiceError as error:
-            if not error.is_passing:
-                raise Refused(str(error)) from error
-            advice = f" {jobs.quota_advice(run.job, str(error))}" if "custom_model_training" in str(error) else ""
-            raise Busy(f"waiting to start trial {trial.id}: {error}{advice}") from error
+            raise self._after_refusal(trial, error) from error
+        self._stuck_since = None
+
+    def _after_refusal(self, trial: Trial, error: ServiceError) -> Exception:
+        run = self._run
+        if error.status in (401, 403) and run.trial_jobs:
+            return error  # it worked before, so the job is only interrupted
+        if not error.is_passing:
+            return Refused(str(error))
+        cause = (
+            f"{error} {jobs.quota_advice(run.job, str(error))}" if "custom_model_training" in str(error) else str(error)
+        )
+        # With none of our own trials holding quota, none may ever come free.
+        is_alone = not any(other.handle and other.state == "running" for other in run.trials)
+        self._stuck_since = (self._stuck_since or clock.now()) if is_alone else None
+        if self._stuck_since and clock.now() > self._stuck_since + _MOST_QUOTA_SECONDS:
+            return SubmitError(f"no trial could start for an hour: {cause}")
+        return Busy(f"waiting to start trial {trial.id}: {cause}")
 
     def _exit(self, trial: Trial, remote: Any | None) -> Exit | None:
         if remote is None:
-            return Exit(
-                "was deleted from Vertex.",
-                billed_seconds=reading.billed_seconds(trial.started, clock.now(), trial.timeout),
-            )
+            return Exit("was deleted from Vertex.", billed_seconds=reading.billed_seconds(trial.started, clock.now()))
         if not jobs.has_ended(remote):
             return None
         state, end = jobs.state_of(remote), jobs.moment(remote.end_time) or clock.now()
@@ -112,15 +128,22 @@ class CustomJobRunner:
         return Exit(
             None if state == "SUCCEEDED" else f"failed on Vertex: {message}",
             preempted=state == "FAILED" and bool(_PREEMPTED.search(message)),
-            billed_seconds=reading.billed_seconds(jobs.moment(remote.create_time), end, trial.timeout),
+            billed_seconds=reading.billed_seconds(reading.billing_start(remote, end), end),
         )
 
+    def _upload(self, trial: Trial) -> dict[str, Any]:
+        read = functools.partial(buckets.read, self._google, _progress_uri(self._run.output, self._run.id, trial))
+        try:
+            return dict(json.loads((read() if trial.ending else patiently(read, self._listener.note)) or "{}"))
+        except ServiceError:
+            if trial.ending:  # its fate is settled, and ending it matters more
+                return {}
+            raise
+
     def poll(self, trial: Trial) -> Progress:
-        say, uri = self._listener.note, _progress_uri(self._run.output, trial)
         # The state is read first: once it is final, the upload that follows is the last one.
-        remote = patiently(lambda: jobs.get(self._google, str(trial.handle)), say)
-        waiting = remote is not None and jobs.state_of(remote) == "QUEUED"
-        upload = json.loads((not waiting and patiently(lambda: buckets.read(self._google, uri), say)) or "{}")
+        remote = patiently(lambda: jobs.get(self._google, str(trial.handle)), self._listener.note)
+        upload = {} if remote is not None and jobs.state_of(remote) == "QUEUED" else self._upload(trial)
         reports = self._reports.setdefault((trial.id, trial.attempt), Reports(self._run.job.metric))
         reports.add(upload.get("hypertune", ""))
         usage = upload.get("usage")
@@ -141,9 +164,12 @@ class CustomJobRunner:
         clock.sleep(next(self._pauses))
 
     def sweep(self) -> None:
-        for remote in jobs.labelled(self._google, jobs.CUSTOM, {RUN_LABEL: self._run.id}):
-            if not jobs.has_ended(remote):
-                jobs.cancel(self._google, remote.name)
+        try:
+            for remote in jobs.labelled(self._google, jobs.CUSTOM, {RUN_LABEL: self._run.id}):
+                if not jobs.has_ended(remote):
+                    jobs.cancel(self._google, remote.name)
+        except ServiceError as error:
+            self._listener.note(f"Warning: could not look for stray jobs labelled {RUN_LABEL}={self._run.id}: {error}")
 
     def close(self) -> None:
         return None
