@@ -9,6 +9,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.samplers import BaseSampler, TPESampler
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
+from scipy.spatial.distance import cdist
 from threadpoolctl import ThreadpoolController
 
 from submitter.search.gaussian import Array, Points, Process, expected_improvement, normal_scores
@@ -19,6 +20,9 @@ _MOST_TRIALS = 150  # the fit grows with the cube of this; TPE takes over beyond
 _MOST_EARLIER = 80
 _CANDIDATES = 400
 _FEW_VALUES = 10
+# Ranks make the tiniest gain look large, so a search could polish one point for ever. Every other trial
+# therefore keeps this share of some range away from all earlier ones.
+_BERTH = 0.04
 
 
 class _Axis:
@@ -102,11 +106,10 @@ class RankGPSampler(BaseSampler):
         return self._snapped(np.where(moved, np.where(self._categorical, self._anywhere(count), shifted), rows))
 
     @staticmethod
-    def _unseen(rows: Array, seen: Array) -> Array:
-        """The rows that are new, or all of them if none is."""
-        known = {row.tobytes() for row in np.round(seen, 9) + 0.0}
-        fresh = rows[[row.tobytes() not in known for row in np.round(rows, 9) + 0.0]]
-        return fresh if len(fresh) else rows
+    def _unseen(rows: Array, seen: Array, berth: float = 0.0) -> Array:
+        """The rows further than `berth` from all that were seen; failing that the new ones, or else all."""
+        gaps = cdist(rows, seen, "chebyshev").min(axis=1, initial=np.inf)
+        return next((fresh for least in (berth, 0) if len(fresh := rows[gaps > least + 1e-9])), rows)
 
     @staticmethod
     def _score(trial: FrozenTrial, sign: int) -> float:
@@ -131,7 +134,7 @@ class RankGPSampler(BaseSampler):
         leaders = np.vstack([tried[np.argsort(-scores)[:5]], self._earlier[:_EARLIER_WINNERS]])
         candidates = np.vstack([self._anywhere(_CANDIDATES), self._near(leaders, _CANDIDATES)])
         for _ in range(3):  # climb from the best candidates
-            candidates = self._unseen(candidates, seen)
+            candidates = self._unseen(candidates, seen, _BERTH * (len(seen) % 2))
             gain = expected_improvement(*self._process.predict(points, known, candidates), expected.max())
             top = candidates[np.argsort(-gain)[:5]]
             candidates = np.vstack([top, self._near(top, _CANDIDATES // 2)])

@@ -37,12 +37,16 @@ def median_best(runs):
 
 def test_it_beats_random_search_and_a_warm_start_beats_a_cold_one():
     cold = [results(20, seed) for seed in range(5)]
-    assert median_best(cold) > -0.2 > median_best(results(20, seed, algorithm="random") for seed in range(5))
+    assert median_best(cold) > median_best(results(20, seed, algorithm="random") for seed in range(5)) / 5
     moved = BOWL | {
         "depth": {"type": "discrete", "values": [2, 8, 13, 30]},
         "new": {"type": "double", "min": 0, "max": 1},
     }
     assert median_best(results(5, seed, cold[seed], moved) for seed in range(5)) > median_best(run[:10] for run in cold)
+
+
+def test_it_does_not_polish_one_parameter_while_another_is_far_off():
+    assert min(max(score for _, score in results(30, seed)) for seed in range(8)) > -0.1
 
 
 def test_it_keeps_away_from_failures():
