@@ -99,17 +99,25 @@ class Record:
             query = f"SELECT id, created, resource, job, data FROM runs {clause}"
             for run_id, created, resource, job, data in self._db.execute(query, values).fetchall():
                 trials = self._db.execute("SELECT data FROM trials WHERE run = ? ORDER BY id", (run_id,))
-                runs.append(
-                    Run(
-                        id=run_id,
-                        job=Job.model_validate(json.loads(job)),
-                        created=created,
-                        resource=resource,
-                        trials=[_trial(text) for (text,) in trials],
-                        **json.loads(data),
-                    )
+                run = Run(
+                    id=run_id,
+                    job=Job.model_validate(json.loads(job)),
+                    created=created,
+                    resource=resource,
+                    trials=[_trial(text) for (text,) in trials],
+                    **json.loads(data),
                 )
+                self._rehome(run)
+                runs.append(run)
         return runs
+
+    def _rehome(self, run: Run) -> None:
+        """Outputs that were kept in the home follow it when it is moved."""
+        old, new = run.output or "", str(self.folder(run.id) / "output")
+        if run.backend != "vertex" and old.endswith(f"/jobs/{run.id}/output"):
+            run.output = new
+            for trial in run.trials:
+                trial.output = trial.output and new + trial.output.removeprefix(old)
 
     def get(self, run_id: str) -> Run:
         return self._select("WHERE id = ?", run_id)[0]
