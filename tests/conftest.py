@@ -1,3 +1,4 @@
+import fcntl
 import os
 import runpy
 import shutil
@@ -13,7 +14,7 @@ from hypothesis import HealthCheck, settings
 from submit_trainer import gpus, storage
 from submitter import clock
 from tests.fakes.nvml import FakeNvml
-from tests.helpers import Cli, until
+from tests.helpers import EXAMPLES, Cli, until
 
 SITE = Path(__file__).parent / "fakes/site"
 site = runpy.run_path(str(SITE / "sitecustomize.py"))
@@ -105,7 +106,7 @@ def _unavailable(reason):
 
 
 @pytest.fixture
-def engine(tmp_path, monkeypatch):
+def engine(tmp_path, tmp_path_factory, monkeypatch):
     import docker
 
     try:
@@ -115,6 +116,10 @@ def engine(tmp_path, monkeypatch):
         _unavailable("no Docker engine answers; .ci/engine starts one")
     monkeypatch.setenv("DOCKER_HOST", os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock")
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
+    # Two first builds at once leave rival copies of each layer, and a later build may miss the cache.
+    with (tmp_path_factory.getbasetemp().parent / "first-build.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        Cli(tmp_path)("build", "--config", EXAMPLES / "own-code/job.yaml")
     return client
 
 
