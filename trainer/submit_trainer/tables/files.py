@@ -17,7 +17,7 @@ from submit_trainer.errors import InputError
 from submit_trainer.tables import delimited
 
 Batch = dict[str, Any]  # heading -> Arrow array
-_BATCH_ROWS = 65_536
+_BATCH_ROWS = 32_768
 _INDEX_COLUMN = re.compile(r"(Unnamed: \d+|__index_level_\d+__)?")
 
 
@@ -57,13 +57,11 @@ def _raw_batches(path: Path) -> Iterator[tuple[list[str], Any]]:
         for batch in parquet.iter_batches(_BATCH_ROWS, use_threads=False):
             yield batch.schema.names, batch
     elif _kind(path) == "orc":
-        import pyarrow.orc
+        import pyarrow.dataset  # pyarrow.orc reads only whole stripes, which can be millions of rows
 
-        orc = pyarrow.orc.ORCFile(path)
-        for index in range(orc.nstripes):
-            stripe = orc.read_stripe(index)
-            for start in range(0, stripe.num_rows, _BATCH_ROWS):
-                yield stripe.schema.names, stripe.slice(start, _BATCH_ROWS)
+        orc = pyarrow.dataset.dataset(path, format="orc")
+        for batch in orc.to_batches(batch_size=_BATCH_ROWS, batch_readahead=0, fragment_readahead=0, use_threads=False):
+            yield batch.schema.names, batch
     else:
         form = delimited.layout(path)
         for batch in delimited.batches(path, form):

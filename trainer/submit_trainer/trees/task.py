@@ -115,6 +115,8 @@ def _train(options: Options, crew: Team, scratch: Path) -> None:
             raise InputError("there are too few labelled rows to hold some out. Give more, or raise --sample.")
         learner = make_learner(options, encoding.classes, train_rows, test_rows, steps, gpu)
         labels = test_rows.labels()
+        if fold == options.cv_folds - 1:
+            chunks.clear()  # the learner has its own, smaller copy
         for step in _report_steps(steps):
             for grown in learner.grow(step):
                 crew.total(0)  # tells the watchdog that every machine is alive
