@@ -1,4 +1,4 @@
-"""Ends a trial that is behind the best one and, at its own pace of improvement, will not catch up."""
+"""Ends a trial that will not beat the best one: it is behind and too slow to catch up, or it is a repeat."""
 
 import bisect
 import math
@@ -27,15 +27,48 @@ def _complete(trials: Sequence[Trial]) -> list[Curve]:
     return [trial.measurements for trial in trials if trial.state == "succeeded" and trial.measurements]
 
 
+def _planned_steps(trial: Trial, trials: Sequence[Trial]) -> int | None:
+    """Known if some parameter, such as the number of trees, has always been the last step, or that never varies."""
+    ends = [(t.parameters, t.measurements[-1][0]) for t in trials if t.state == "succeeded" and t.measurements]
+    for name, value in trial.parameters.items():
+        if all(parameters.get(name) == last for parameters, last in ends):
+            return int(value) if not isinstance(value, str) else None
+    return ends[0][1] if len({last for _, last in ends}) == 1 else None
+
+
+def _retraces(curve: Curve, other: Curve) -> bool:
+    """Equal at every step that they share, and not merely flat."""
+    values = dict(other)
+    shared = [(value, values[step]) for step, value in curve if step in values]
+    return all(ours == theirs for ours, theirs in shared) and len(set(shared)) >= 3
+
+
+def _known_ending(trial: Trial, trials: Sequence[Trial]) -> float | None:
+    """Settings often differ with no effect, as shares of the features that round to one count do.
+
+    It takes two finished twins that never parted to rule out a parameter that acts only late.
+    """
+    twins = [curve for curve in _complete(trials) if _retraces(trial.measurements, curve)]
+    if len(twins) < 2 or (planned := _planned_steps(trial, trials)) is None:
+        return None
+    longest = max(twins, key=lambda curve: curve[-1][0])
+    is_known = planned <= longest[-1][0] and all(_retraces(twin, longest) for twin in twins)
+    return _value_at(longest, planned) if is_known else None
+
+
 def reason_to_stop(trial: Trial, trials: Sequence[Trial], sign: int) -> str | None:
     complete = _complete(trials)
     if not complete or not trial.measurements:
         return None
     step, value = trial.measurements[-1]
     progress = step / max(1, statistics.median(curve[-1][0] for curve in complete))
+    if not _GRACE <= progress <= _FINISH:
+        return None
     best = max(complete, key=lambda curve: sign * curve[-1][1])
+    if (ending := _known_ending(trial, trials)) is not None and sign * ending <= sign * best[-1][1]:
+        return f"was repeating finished trials, value for value, up to step {step}"
     rival, halfway = _value_at(best, step), _value_at(trial.measurements, step // 2)
-    if not _GRACE <= progress <= _FINISH or rival is None or halfway is None or sign * value >= sign * rival:
+    if rival is None or halfway is None or sign * value >= sign * rival:
         return None
     forecast = value + _HOPE * (value - halfway) * -math.log2(progress)
     if sign * forecast >= sign * best[-1][1]:

@@ -108,3 +108,17 @@ def test_a_slow_starter_that_is_still_climbing_is_spared():
     best = [Trial(1, {}, "succeeded", measurements=[(10, 0.77), (20, 0.78), (100, 0.78)])]
     climbing, flat = (Trial(2, {}, measurements=[(10, start), (20, 0.76)]) for start in (0.72, 0.758))
     assert [bool(stopping.reason_to_stop(trial, best, 1)) for trial in (climbing, flat)] == [False, True]
+
+
+def test_a_repeat_is_stopped_unless_it_may_go_further_than_its_twins():
+    def trial(trees, reached, state="running", late=0.0):
+        curve = [(step, 0.8 - 0.1 / step + late * (step > 50)) for step in range(10, reached + 1, 10)]
+        return Trial(1, {"trees": trees}, state, measurements=curve)
+
+    twins = [trial(100, 100, "succeeded"), trial(150, 150, "succeeded")]
+    assert "repeating" in stopping.reason_to_stop(trial(120, 30), twins, 1)
+    assert stopping.reason_to_stop(trial(200, 30), twins, 1) is None
+    assert stopping.reason_to_stop(trial(120, 20), twins, 1) is None
+    assert stopping.reason_to_stop(trial(120, 30), twins[1:], 1) is None
+    parted = [trial(100, 100, "succeeded", late=0.01), twins[1]]
+    assert stopping.reason_to_stop(trial(120, 30), parted, 1) is None

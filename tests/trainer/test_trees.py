@@ -172,3 +172,11 @@ def test_a_lost_worker_fails_the_primary_and_does_not_hang_it(fate, tmp_path):
         for replica in replicas:
             replica.kill()
             replica.wait()
+
+
+def test_a_forests_early_scores_do_not_depend_on_its_final_size(grow, reports):
+    curves = set()
+    for trees in (11, 12, 13):
+        grow(AIRLINE_SAMPLE, "--label=ArrDelayBinary", "--sample=0.2", "--hpo-max-depth=17", f"--max-steps={trees}")
+        curves.add(tuple(report["hpo_accuracy"] for report in reports()[-5:-1]))
+    assert len(curves) == 1

@@ -44,7 +44,7 @@ class _Learner:
             "max_depth": options.hpo_max_depth,
             "max_bin": options.hpo_num_bins,
             # Deep trees would otherwise cache hundreds of megabytes of histograms.
-            "max_cached_hist_node": 2048,
+            "max_cached_hist_node": 512,
             "nthread": threads(),
             "seed": options.seed,
             "verbosity": 0,
@@ -110,7 +110,7 @@ class Forest(_Learner):
         self._random = np.random.default_rng([options.seed, xgboost.collective.get_rank()])
         # Looking a random byte up here is several times faster than drawing from Poisson(1).
         self._draws = np.repeat(np.arange(6, dtype=np.float32), [94, 94, 47, 16, 4, 1])
-        self._steps = steps
+        self._steps, self._votes = steps, classes > 0
         self._sum: Floats | None = None
 
     def grow(self, steps: int) -> Iterator[int]:
@@ -125,4 +125,8 @@ class Forest(_Learner):
 
     def predict(self) -> Floats:
         self._sum = self._new_margin(self._sum)
-        return self._sum * np.float32(self._steps / self._grown)
+        if self._grown == self._steps:
+            return self._sum
+        mean = self._sum * np.float32(self._steps / self._grown)
+        # Unrounded, a tied vote would fall either way with the planned number of trees.
+        return mean.round(5) if self._votes else mean
