@@ -4,7 +4,7 @@ import statistics
 
 from benchmarks.common import ROOT, submit_json
 
-SEEDS = (1, 2, 3)
+SEEDS = range(1, 6)
 
 
 def main() -> None:

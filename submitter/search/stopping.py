@@ -1,4 +1,4 @@
-"""Ends a trial that will not beat the best one: it is behind and too slow to catch up, or it is a repeat."""
+"""Ends a trial that will not beat the best one: it is heading for less, or it is a repeat."""
 
 import bisect
 import math
@@ -21,6 +21,12 @@ def _value_at(curve: Curve, step: int) -> float | None:
         return curve[-1][1] if after else None
     (low_step, low), (high_step, high) = curve[after - 1], curve[after]
     return low + (high - low) * (step - low_step) / (high_step - low_step)
+
+
+def _forecast(curve: Curve, step: int, progress: float) -> float | None:
+    """Where a curve seemed to be heading at this step."""
+    value, halfway = _value_at(curve, step), _value_at(curve, step // 2)
+    return None if value is None or halfway is None else value + _HOPE * (value - halfway) * -math.log2(progress)
 
 
 def _complete(trials: Sequence[Trial]) -> list[Curve]:
@@ -60,20 +66,18 @@ def reason_to_stop(trial: Trial, trials: Sequence[Trial], sign: int) -> str | No
     complete = _complete(trials)
     if not complete or not trial.measurements:
         return None
-    step, value = trial.measurements[-1]
+    step = trial.measurements[-1][0]
     progress = step / max(1, statistics.median(curve[-1][0] for curve in complete))
     if not _GRACE <= progress <= _FINISH:
         return None
     best = max(complete, key=lambda curve: sign * curve[-1][1])
     if (ending := _known_ending(trial, trials)) is not None and sign * ending <= sign * best[-1][1]:
         return f"was repeating finished trials, value for value, up to step {step}"
-    rival, halfway = _value_at(best, step), _value_at(trial.measurements, step // 2)
-    if rival is None or halfway is None or sign * value >= sign * rival:
+    forecast, rival = (_forecast(curve, step, progress) for curve in (trial.measurements, best))
+    # Where even the best trial looked this poor at this step, the metric gains late and the forecast is worthless.
+    if forecast is None or rival is None or sign * forecast >= min(sign * rival, sign * best[-1][1]):
         return None
-    forecast = value + _HOPE * (value - halfway) * -math.log2(progress)
-    if sign * forecast >= sign * best[-1][1]:
-        return None
-    return f"was behind the best trial at step {step}, and heading for {forecast:.5g}"
+    return f"was heading for {forecast:.5g} at step {step}, short of the best trial"
 
 
 def expected_score(trial: Trial, trials: Sequence[Trial], sign: int) -> float | None:

@@ -122,3 +122,11 @@ def test_a_repeat_is_stopped_unless_it_may_go_further_than_its_twins():
     assert stopping.reason_to_stop(trial(120, 30), twins[1:], 1) is None
     parted = [trial(100, 100, "succeeded", late=0.01), twins[1]]
     assert stopping.reason_to_stop(trial(120, 30), parted, 1) is None
+
+
+def test_an_early_lead_that_is_fading_is_stopped_but_a_metric_that_gains_late_is_waited_for():
+    def is_stopped(best, curve):
+        return bool(stopping.reason_to_stop(Trial(2, {}, measurements=curve), [Trial(1, {}, "succeeded", 0, best)], 1))
+
+    assert is_stopped([(20, 0.76), (40, 0.775), (100, 0.785)], [(20, 0.782), (40, 0.778)])
+    assert not is_stopped([(20, 0.5), (40, 0.5), (100, 0.9)], [(20, 0.5), (40, 0.5)])
