@@ -39,6 +39,8 @@ VARIANTS = {
     "quoted": lambda rows: text_of([[f'"{cell}"' for cell in row] for row in rows]),
     "trailing separators": lambda rows: text_of([rows[0], *([*row, ""] for row in rows[1:])]),
     "pandas index": lambda rows: text_of([[str(n - 1) if n else "", *row] for n, row in enumerate(rows)]),
+    "day and month name": lambda rows: text_of(changed(rows, 3, lambda date: f"{date[8:]}-Mar-26")),
+    "month name first": lambda rows: text_of(changed(rows, 3, lambda date: f'"March {int(date[8:])}, 2026"')),
     "old mac": lambda rows: text_of(rows, ending="\r"),
 }
 
@@ -135,7 +137,7 @@ def test_cells_mean_what_their_writer_meant(tmp_path, header, cells, expected):
 def test_a_stray_quote_deep_in_a_tsv_loses_no_row(tmp_path):
     cells = [f"row {number}" for number in range(400)]
     cells[250], cells[390] = '"He said', 'it is 5" long'
-    assert len(read_back(tmp_path, "text\ty", cells, "a.tsv", "\t")) == 400
+    assert len(read_back(tmp_path, "text\ty", [*cells, "row 0"], "a.tsv", "\t")) == 400
 
 
 def test_prediction_follows_the_new_tables_decimal_mark_and_the_labels_spelling(grow, tmp_path):

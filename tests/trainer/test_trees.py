@@ -180,3 +180,26 @@ def test_a_forests_early_scores_do_not_depend_on_its_final_size(grow, reports):
         grow(AIRLINE_SAMPLE, "--label=ArrDelayBinary", "--sample=0.2", "--hpo-max-depth=17", f"--max-steps={trees}")
         curves.add(tuple(report["hpo_accuracy"] for report in reports()[-5:-1]))
     assert len(curves) == 1
+
+
+@pytest.mark.parametrize("model", ["RandomForest", "XGBoost"])
+@pytest.mark.parametrize("label", ["Sold", "Town"])
+def test_probabilities_agree_with_the_answers(grow, table, model, label):
+    saved = grow(table, f"--model-type={model}", f"--label={label}")
+    rows = saved.probabilities(table)
+    assert [sum(row) for row in rows] == pytest.approx([1] * 300, abs=1e-4)
+    for answer, row in zip(saved.predict(table), rows, strict=True):
+        assert row[saved.classes.index(answer)] == pytest.approx(max(row), abs=1e-5)
+
+
+def test_rows_may_be_dicts_and_ids_are_kept_but_not_learnt(grow, houses, tmp_path, capsys):
+    rows = [[f"h-{number}" if number else "Id", *row] for number, row in enumerate(houses)]
+    (path := tmp_path / "a.csv").write_text(text_of(rows))
+    saved, row = grow(path), {"Size m2": 190, "Price": 190_000, "Town": "Zürich", "Listed": "2026-03-02"}
+    assert "Leaving out 'Id'" in capsys.readouterr().out
+    assert saved.predict(row) == saved.predict([row]) == [1]
+    with pytest.raises(InputError, match="a list of rows as dicts"):
+        saved.predict([1, 2])
+    command = ["submit-predict", tmp_path / "model", path, "--keep=Id", "--probabilities"]
+    lines = subprocess.check_output(command, text=True).splitlines()
+    assert lines[0] == "Id,Sold,P(0),P(1)" and lines[300].startswith("h-300,")

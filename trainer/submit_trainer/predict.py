@@ -5,7 +5,7 @@ import csv
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,20 @@ from submit_trainer.tables.encoding import Encoding, Floats
 from submit_trainer.tables.survey import Survey
 from submit_trainer.trees import scores
 
-Table = str | os.PathLike[str] | Any  # a file, or anything that pyarrow.table() takes
+Table = str | os.PathLike[str] | Any  # a file, a row or a list of rows as dicts, or what pyarrow.table() takes
+
+
+def _arrow(table: Any) -> Any:
+    try:
+        if isinstance(table, Mapping) and not any(map(np.ndim, table.values())):
+            table = [table]
+        if isinstance(table, list):
+            table = {name: [row.get(name) for row in table] for name in {name for row in table for name in row}}
+        return pa.table(table)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise InputError(
+            f"give a file, a dict of columns, a list of rows as dicts, or a pandas or Arrow table ({error})."
+        ) from error
 
 
 class SavedModel:
@@ -64,7 +77,7 @@ class SavedModel:
         if isinstance(table, str | os.PathLike):
             encoding = Survey([Path(table)], "", self._ignored([Path(table)])).adapted(self.encoding)
             return map(encoding.matrix, files.batches(Path(table)))
-        batches = pa.table(table).to_batches()
+        batches = _arrow(table).to_batches()
         return (self.encoding.matrix(dict(zip(b.schema.names, b.columns, strict=True))) for b in batches)
 
     def _ignored(self, paths: list[Path]) -> list[str]:
@@ -72,15 +85,30 @@ class SavedModel:
         used = {files.key(column.name) for column in self.encoding.features}
         return [name for name in next(files.batches(paths[0]), {}) if files.key(name) not in used]
 
+    @property
+    def classes(self) -> list[Any]:
+        """The label's values, in its own terms. Regression has none."""
+        names = self.encoding.label.spellings or self.encoding.label.values or []
+        return [int(name) if isinstance(name, float) and name.is_integer() else name for name in names]
+
     def predict(self, table: Table) -> list[Any]:
-        """One answer for each row, in the label's own terms. Columns are matched by name."""
-        classes, answers = self.encoding.label.spellings or self.encoding.label.values, []
+        """One answer for each row. Columns are matched by name."""
+        classes, answers = self.classes, []
         for features in self._matrices(table):
             answers += scores.answers(self._output(features), self.encoding.classes).tolist()
-        if classes is None:
-            return answers
-        names = [int(name) if isinstance(name, float) and name.is_integer() else name for name in classes]
-        return [names[int(code)] for code in answers]
+        return [classes[int(code)] for code in answers] if classes else answers
+
+    def probabilities(self, table: Table) -> list[list[float]]:
+        """For each row, one for each of `classes`."""
+        if not self.classes:
+            raise InputError(f"the model predicts a number, {self.encoding.label.name!r}, so it has no probabilities.")
+        rows = []
+        for features in self._matrices(table):
+            output = self._output(features).reshape(len(features), -1).astype(np.float64)
+            # A forest grows trees for each class apart, so their shares need not add up to one.
+            shares = (np.hstack([1 - output, output]) if output.shape[1] == 1 else output).clip(1e-9, 1)
+            rows += (shares / shares.sum(axis=1, keepdims=True)).round(6).tolist()
+        return rows
 
     def held_out_score(self, *paths: str | os.PathLike[str]) -> float:
         """Score the model again on the rows of its training files that it never saw."""
@@ -99,18 +127,30 @@ class SavedModel:
         return scores.score(total, len(test), self.encoding.classes)
 
 
+def _columns(model: SavedModel, table: Path, keep: list[str], probabilities: bool) -> Iterator[list[Any]]:
+    """Each with its heading first."""
+    for name in keep:
+        parts = (batch[files.find_column(list(batch), name, table.name, "--keep")] for batch in files.batches(table))
+        yield [name, *(cell for part in parts for cell in part.to_pylist())]
+    yield [model.encoding.label.name, *model.predict(table)]
+    if probabilities:
+        yield from map(list, zip([f"P({name})" for name in model.classes], *model.probabilities(table), strict=True))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="submit-predict", description="Print a prediction for each row, as CSV.")
     parser.add_argument("model", help="the folder that training or `submit fetch` wrote")
     parser.add_argument("table", help="a CSV, Parquet or ORC file with the model's feature columns")
+    parser.add_argument("--keep", default="", metavar="A,B", help="print these columns of the table too, such as an id")
+    parser.add_argument("--probabilities", action="store_true", help="add each class's probability")
     arguments = parser.parse_args()
+    keep = arguments.keep.split(",") if arguments.keep else []
     try:
-        model = SavedModel(arguments.model)
-        answers = model.predict(arguments.table)
+        columns = list(_columns(SavedModel(arguments.model), Path(arguments.table), keep, arguments.probabilities))
     except TrainerError as error:
         print(f"submit-predict: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
-    rows = ([spreadsheet_safe(answer)] for answer in [model.encoding.label.name, *answers])
+    rows = (map(spreadsheet_safe, row) for row in zip(*columns, strict=True))
     csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
 
 

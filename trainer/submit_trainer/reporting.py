@@ -8,6 +8,7 @@ import hypertune
 
 from submit_trainer.environment import TARGET
 from submit_trainer.errors import InputError, TrainerError
+from submit_trainer.flags import ACCURACY_TAG, RMSE_TAG
 from submit_trainer.measurements import RESERVED_TAGS
 from submit_trainer.structured import emit
 
@@ -16,9 +17,11 @@ class Metric:
     def __init__(self, tag: str) -> None:
         expected = os.environ.get("CLOUD_ML_HP_METRIC_TAG")
         if expected and expected != tag:
+            goal = "minimize" if tag == RMSE_TAG else "maximize"
+            rename = "" if expected in (ACCURACY_TAG, RMSE_TAG) else f" Or pass --metric-tag={expected}."
             raise InputError(
                 f"the job waits for the metric {expected!r}, but the trainer reports {tag!r}. "
-                f"Tune {tag!r}, or pass --metric-tag={expected}."
+                f"Set `metric: {tag}` and `goal: {goal}`.{rename}"
             )
         if tag in RESERVED_TAGS:
             raise InputError(f"--metric-tag cannot be {tag!r}: hypertune uses that name itself.")

@@ -18,6 +18,11 @@ def emit(message: str, **figures: object) -> None:
     sys.stdout.flush()
 
 
+def note(message: str) -> None:
+    """A line that `submit train` shows too, since it bears on the result."""
+    emit(message, note=True)
+
+
 def unpack(payload: str | dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """A line's text, and any figures that `emit` put in it."""
     record: Any = payload

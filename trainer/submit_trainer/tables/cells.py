@@ -32,6 +32,10 @@ _MISSING = pa.array(
 _TRUE = pa.array(["yes", "true", "y", "t", "wahr", "ja", "oui", "vrai"])
 _FALSE = pa.array(["no", "false", "n", "f", "falsch", "nein", "non", "faux"])
 _CLOCKS = (" %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
+_MONTHS = (
+    "january", "february", "march", "april", "may", "june",
+    "july", "august", "september", "october", "november", "december",
+)  # fmt: skip
 _NO_TEXT = pa.scalar(None, pa.string())
 
 
@@ -93,6 +97,15 @@ def _dates(shape: str, order: str, text: Any) -> Any:
     return days(pc.coalesce(*(pc.strptime(text, form, "s", error_is_null=True) for form in dict.fromkeys(forms))))
 
 
+def _named_month(text: Any) -> Any:
+    """31 Jan 2026, 31-Jan-26 and January 31, 2026."""
+    text = pc.ascii_lower(_matching(text, r"^(\d\d?[- ][A-Za-z]{3,9}|[A-Za-z]{3,9}\.? \d\d?)[-., ]+\d\d"))
+    text = pc.replace_substring_regex(text, r"^([a-z]+)\.? (\d\d?)", r"\2 \1")
+    for number, month in enumerate(_MONTHS, 1):
+        text = pc.replace_substring_regex(text, rf"[- ]({month}|{month[:3]})[-., ]+", f"/{number}/")
+    return READERS["day/month/year"](text)
+
+
 # Each turns cleaned text into float64, with null where a cell is not in that form. Models store these names.
 READERS: dict[str, Callable[[Any], Any]] = {
     "number": partial(_decimal, ".", ","),
@@ -101,6 +114,7 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "date": partial(_dates, r"\d{4}[-/]\d\d?[-/]\d\d?", "%Y-%m-%d"),
     "day/month/year": partial(_dates, r"\d\d?[-/.]\d\d?[-/.](\d\d)?\d\d", "%d-%m-%Y"),
     "month/day/year": partial(_dates, r"\d\d?[-/]\d\d?[-/](\d\d)?\d\d", "%m-%d-%Y"),
+    "date with a month's name": _named_month,
 }
 
 

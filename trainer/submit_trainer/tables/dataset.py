@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from submit_trainer import storage
+from submit_trainer import storage, structured
 from submit_trainer.flags import BUILT_IN_TABLE, Options
 from submit_trainer.tables import files
 from submit_trainer.tables.encoding import Encoding, Floats
@@ -93,5 +93,5 @@ def load(
             chunks.append(Chunk(encoding.matrix(batch)[mask], labels[mask], fold_of[span][mask]))
     pa.default_memory_pool().release_unused()
     if unlabelled:
-        print(f"Leaving out {unlabelled:,} rows with no {encoding.label.name!r}.")
+        structured.note(f"Leaving out {unlabelled:,} row(s) with no {encoding.label.name!r}.")
     return chunks

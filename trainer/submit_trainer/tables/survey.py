@@ -10,10 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from submit_trainer.errors import InputError
+from submit_trainer.structured import note
 from submit_trainer.tables import cells, files
 from submit_trainer.tables.encoding import Column, Encoding
 
 _MAX_CATEGORIES = 20_000
+_LEAST_IDS = 100
 _MAX_CLASSES = 500
 _MAX_NUMBERED_CLASSES = 20
 _MOSTLY = 0.9
@@ -193,11 +195,13 @@ class Survey:
                 continue
             reader = self._reader(name)
             if reader == "text" and len(tally.distinct) > _MAX_CATEGORIES:
-                print(f"Leaving out {name!r}: it has over {_MAX_CATEGORIES:,} distinct texts.")
+                note(f"Leaving out {name!r}: it has over {_MAX_CATEGORIES:,} distinct texts.")
+            elif reader == "text" and len(tally.distinct) == tally.filled >= _LEAST_IDS:
+                note(f"Leaving out {name!r}: no text in it occurs twice, so it teaches nothing.")
             elif tally.filled:
                 features.append(Column(name, reader, tally.categories() if reader == "text" else None))
         if texts := [column.name for column in features if column.reader == "text"]:
-            print(f"Read as categories: {', '.join(texts)}.")
+            note(f"Read as categories: {', '.join(texts)}.")
         if not features:
             raise InputError(f"the table has no column to learn from besides the label {self._label!r}.")
         return Encoding(features, self._label_column(task))
