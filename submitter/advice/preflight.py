@@ -38,11 +38,12 @@ def _remove(folder: Path) -> None:
             folder.parent.rmdir()
 
 
-def _lost(how: str) -> Check:
+def _lost(job: Job, how: str) -> Check:
+    folder = "--job-dir or AIP_MODEL_DIR" if program.flag_value(job.args, program.JOB_DIR_FLAG) else "AIP_MODEL_DIR"
     return Check(
         "outputs",
         "warning",
-        f"the program treats AIP_MODEL_DIR as a local path{how}. On Vertex it is a gs:// URI, so the model "
+        f"the program treats {folder} as a local path{how}. On Vertex it is a gs:// URI, so the model "
         f"would be lost. Write to {_MOUNTED_FORM} instead, which works in both places.",
     )
 
@@ -69,11 +70,11 @@ def _on_a_uri(rehearsal: Rehearsal, point: Point, seconds: float) -> tuple[Progr
         assert progress.exit
         tail = progress.exit.tail if progress.exit.error else ""
         if _has_files(mistaken):
-            return progress, _lost("")
+            return progress, _lost(rehearsal.run.job, "")
         if _has_files(mounted):
             return progress, Check("outputs", "ok", "the program writes through /gcs/, which Vertex mounts.")
         if re.search(r"(No such file|does not exist|Permission denied|Errno).*gs:", tail, re.IGNORECASE):
-            return None, _lost(", and fails on a URI")
+            return None, _lost(rehearsal.run.job, ", and fails on a URI")
         return (None if bucket in tail or re.search("/gcs|credentials", tail, re.IGNORECASE) else progress), None
     finally:
         runner.base = None

@@ -69,7 +69,8 @@ class Rehearsal:
 @contextlib.contextmanager
 def rehearse(job: Job, backend: BackendName, listener: Listener) -> Iterator[Rehearsal]:
     search = job.search and job.search.model_copy(update={"parallel_trials": 1})
-    job = job.model_copy(update={"search": search, "output": None})
+    in_cloud = (job.output or "").startswith("gs://")  # a local run never writes there, but a --job-dir may name it
+    job = job.model_copy(update={"search": search, "output": job.output if in_cloud else None})
     with tempfile.TemporaryDirectory(prefix="submit-rehearsal-") as scratch:
         run = Run(new_id(job.name), job, backend, "running", time.time())
         machine = backend_for(run, Record(Path(scratch)), listener)

@@ -1,4 +1,5 @@
 import math
+from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -17,9 +18,9 @@ _LABELS = {
     "usd": "dollars",
     "steps_per_joule": "steps a joule",
     "steps_per_usd": "steps a dollar",
-    "speed_ratio": "speed, x first",
-    "work_per_joule_ratio": "work a joule, x first",
-    "work_per_usd_ratio": "work a dollar, x first",
+    "speed_ratio": "relative speed",
+    "work_per_joule_ratio": "relative work/J",
+    "work_per_usd_ratio": "relative work/$",
 }
 
 
@@ -65,8 +66,13 @@ def command(
         return
 
     def shown(figure: compare.Figure) -> str:
-        return "unknown" if figure.value is None else f"{'~' * (figure.basis == 'estimated')}{figure.value:,.4g}"
+        if figure.value is None:
+            return "unknown"
+        return "~" * (figure.basis == "estimated") + f"{Decimal(f'{figure.value:.4g}'):,f}"
 
     rows = [[label, *(shown(column[key]) for column in columns)] for key, label in _LABELS.items()]
-    terminal.table(["", *(run.id for run in runs)], [["hardware", *map(compare.hardware_of, runs)], *rows])
-    terminal.say("~ is estimated; the rest is measured. Steps compare only at the same batch size.")
+    names = [run.name for run in runs]
+    headings = names if len(set(names)) == len(names) else [run.id for run in runs]
+    terminal.table(["", *headings], [["hardware", *map(compare.hardware_of, runs)], *rows])
+    terminal.say("~ is estimated; the rest is measured. Relative figures are multiples of the first job's.")
+    terminal.say("Steps compare only at the same batch size.")

@@ -23,6 +23,8 @@ def command(
     loaded = options.read(config, changes, variables, converting=True)
     options.show_notes(loaded)
     if to == "native":
+        if loaded.backend()[0] != type(loaded)(loaded.job).backend()[0]:
+            terminal.note("Note: the converted config runs on this machine unless it is given --project.")
         print(native.dump(loaded.job))
         return
     body, losses = conversion.to_vertex(loaded.job)

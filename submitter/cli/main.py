@@ -11,7 +11,7 @@ import typer
 
 from submitter import places
 from submitter.cli import notebook, terminal
-from submitter.errors import SubmitError
+from submitter.errors import ConfigError, SubmitError
 
 VERBS = (
     "init", "validate", "preflight", "train", "status", "logs", "list", "cancel", "resume", "fetch",
@@ -70,7 +70,8 @@ def main() -> None:
         if debug:
             raise
         if isinstance(error, SubmitError):
-            terminal.error(str(error))
+            for problem in str(error).split("\n") if isinstance(error, ConfigError) else [str(error)]:
+                terminal.error(problem)
             sys.exit(error.exit_code)
         if isinstance(error, OSError) and error.filename:
             terminal.error(f"{error.filename}: {error.strerror}.")

@@ -16,15 +16,18 @@ def show(run_id: str, figures: dict[str, Any]) -> None:
     timeline = figures["timeline"]
     rows = [
         [
-            "all",
+            "the job",
             f"{figures['cpu_percent']:.0f}%",
             terminal.sparkline([at["cpu_percent"] for at in timeline], 100),
         ]
     ]
     for core, percent in enumerate(figures["per_core"]):
-        rows.append([str(core), f"{percent:.0f}%", terminal.sparkline([at["per_core"][core] for at in timeline], 100)])
+        rows.append(
+            [f"core {core}", f"{percent:.0f}%", terminal.sparkline([at["per_core"][core] for at in timeline], 100)]
+        )
     window = f"over {figures['measured_seconds']:.0f} s, after {figures['start_up_seconds']:.0f} s of start-up"
-    terminal.table(["core", "busy", window], rows)
+    terminal.table(["", "busy", window], rows)
+    terminal.say("A core's figure counts every program on this machine.")
     if figures["gpu_percent"] is not None:
         terminal.say(
             f"GPU: {figures['gpu_percent']:.0f}%"
@@ -33,7 +36,9 @@ def show(run_id: str, figures: dict[str, Any]) -> None:
     step = figures["seconds_per_step"]
     terminal.say(f"Peak memory: {figures['peak_memory_bytes'] / 2**20:,.0f} MiB")
     terminal.say(f"Step time: {f'{step:.3g} s' if step else 'unknown, as it reported no steps through hypertune'}")
-    terminal.say(f"Verdict: {_VERDICTS[figures['verdict']]}, against a target of 70%.\n{figures['advice']}")
+    busy = figures["cpu_percent"] if figures["gpu_percent"] is None else figures["gpu_percent"]
+    terminal.say(f"Verdict: {_VERDICTS[figures['verdict']]} ({busy:.0f}% busy; the target is 70%).")
+    terminal.say(figures["advice"])
     terminal.say(f"Kept as {run_id}, for `submit compare`.")
 
 

@@ -17,6 +17,8 @@ def _winner(loaded: "Config | None", earlier: "Run", changes: dict[str, str]) ->
     from submitter.formats import load
     from submitter.search.reuse import winner_as_job
 
+    if not loaded and (tuning := [key for key in changes if key.startswith("search.")]):
+        raise InputError(f"--from-best is a single run, so it takes no {tuning[0]}. For a search, use --warm-start.")
     if loaded:
         return dataclasses.replace(loaded, job=load.reload(winner_as_job(loaded.job, earlier), {}).job)
     # It runs where the search did, unless a flag says otherwise.
@@ -53,7 +55,8 @@ def command(
         loaded = _winner(loaded, api.status(options.find(from_best, project, region)), changes)
     if loaded is None:
         raise InputError("train needs --config FILE. `submit init` writes an example.")
-    terminal.note("Backend: {} ({})".format(*loaded.backend()))
+    where, why = loaded.backend()
+    terminal.note(f"Backend: {where} ({why if config or {'backend', 'project'} & set(changes) else 'as the search'})")
     options.show_notes(loaded)
     if dry_run:
         from submitter.backends.vertex.quote import quote
@@ -71,7 +74,7 @@ def command(
         again = options.as_typed(
             config=config, from_best=from_best, region=region, image=image, set=settings, var=variables
         )
-        where = f"--project {run.job.project or 'PROJECT'}" + (
+        cloud = f"--project {run.job.project or 'PROJECT'}" + (
             " --backend vertex" if loaded.job.backend and config and not backend else ""
         )
-        terminal.note(f"To run it on Vertex AI:\n  submit train {again} {where}")
+        terminal.note(f"To run it on Vertex AI:\n  submit train {again} {cloud}")

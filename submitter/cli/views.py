@@ -1,6 +1,7 @@
 """A job and its trials, as text, JSON and CSV."""
 
 import csv
+import os
 import sys
 import time
 from collections.abc import Iterable, Sequence
@@ -73,9 +74,10 @@ def _settings(point: Point) -> str:
 
 def trial_line(run: Run, trial: Trial) -> str:
     word = "best" if trial is run.best else "done" if trial.state == "succeeded" else trial.state
-    line = f"{trial.id:>3} {word:<7} {cell(trial.value):<8} {_settings(trial.parameters)}"
+    line = f"{trial.id:>3} {word:<7} {cell(trial.value):<9} {_settings(trial.parameters)}"
     explained = trial.state == "failed" or (run.job.recurring and trial.state == "stopped")
-    return line + (f"\n    {trial.reason}" if explained else "")
+    twin = next(other for other in run.trials if other.reason == trial.reason) if trial.state == "failed" else trial
+    return line + (f"\n    {trial.reason if twin is trial else f'as trial {twin.id}'}" if explained else "")
 
 
 def pointers(run: Run) -> list[str]:
@@ -126,22 +128,23 @@ def summary(run: Run) -> None:
     say(f"{run.id} ({run.backend}): {run.state}{took}" + (f"\nTrials: {trials}" if trials else ""))
     if run.reason:
         say(f"Reason: {'the program ' if not run.job.metric and run.backend != 'vertex' else ''}{run.reason}")
-    if run.state == "interrupted":
-        say(f"To carry on:\n  submit resume {run.id}")
     if run.backend == "vertex" and run.trials:
         spend = run.spend_usd(time.time())
         budget = f" of ${run.job.budget_usd:,.2f}" if run.job.budget_usd else ""
-        say(
-            "Spend: unknown, as the price is" if spend is None else f"Spend: about ${spend:,.2f}{budget} at list prices"
-        )
+        amount = f"about ${spend:,.2f}" if spend and spend >= 0.01 else "under $0.01"
+        say("Spend: unknown, as the price is" if spend is None else f"Spend: {amount}{budget} at list prices")
     if (best := run.best) and run.job.metric:
         say(f"Best: trial {best.id}, {run.job.metric} = {cell(best.value)}\n  {_settings(best.parameters)}")
     elif best and best.value is not None:
         say(f"Metric: {cell(best.value)}")
     if best and best.output:
-        say(f"Model: {best.output}")
+        is_empty = os.path.isdir(best.output) and not os.listdir(best.output)
+        label = "Model folder" if run.backend == "vertex" else "Model"  # only `fetch` looks inside a bucket
+        say("Model: none was saved in AIP_MODEL_DIR" if is_empty else f"{label}: {best.output}")
     if learnt := _lessons(run):
         _recurring(learnt)
+    if run.state == "interrupted":
+        say(f"To carry on:\n  submit resume {run.id}")
 
 
 def details(run: Run) -> None:

@@ -251,5 +251,6 @@ def settle_package(native: Node, report: Report) -> Node:
         settled["command"] = module.holding(["python", "-m", module])
         report.note(module, f"becomes the command `python -m {module.text}`.")
     if uris := package.child("uris"):
-        report.note(uris, "not carried over: put the code in your image, or use --image cpu --set source=FOLDER.")
+        own = "put the code in your image, or use --image cpu --set source=FOLDER"
+        report.note(uris, f"not carried over: {'`source` takes its place' if native.child('source') else own}.")
     return native.holding(settled)

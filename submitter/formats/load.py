@@ -129,7 +129,9 @@ def _native_tree(root: Node, settings: Mapping[str, str], report: Report) -> tup
     if name == "legacy":
         tree = legacy.settle_package(tree, report)
     if name != "native" and not tree.child("image") and not tree.child("dockerfile"):
-        report.error(root, "names no image. Give one with --image: a URI, or cpu, rapids or tensorflow.")
+        report.error(
+            root, "names no image. Give a URI with --image, or have one built: --image cpu --set source=FOLDER."
+        )
     return name, tree
 
 
@@ -153,7 +155,7 @@ def load(
 
 def reload(job: Job, settings: Mapping[str, str]) -> Config:
     """Check a job that did not come from a file. Its relative paths start at the working directory."""
-    root = native.from_mapping(job.to_native(), "the job").map_text(lambda node: replace(node, line=None))
+    root = native.from_mapping(job.to_native(), "the job").without_lines()
     return _finish(root, Path(job.name.replace("/", "-")), settings, Report(), converting=False)
 
 
@@ -183,6 +185,8 @@ def _finish(root: Node, file: Path, settings: Mapping[str, str], report: Report,
         )
         findings += [*checks.check(job), *_clashes(job), *([] if converting else _missing_files(job))]
         _note_sorting(tree, job, report)
+        if dialect != "native" and not job.image and not job.dockerfile:  # so its program is unknown
+            broken = broken | {"image"}
         muted = broken.union(*(_READERS.get(key, ()) for key in broken))
         for finding in findings:
             if plain(str(finding.path[0])) not in muted:

@@ -71,6 +71,14 @@ class Node:
             return replace(self, value=[node.map_text(change) for node in self.value])
         return self if self.value is None else change(self)
 
+    def without_lines(self) -> "Node":
+        value = self.value
+        if isinstance(value, dict):
+            value = {key: node.without_lines() for key, node in value.items()}
+        elif isinstance(value, list):
+            value = [node.without_lines() for node in value]
+        return replace(self, value=value, line=None)
+
     def texts(self, path: KeyPath = ()) -> Iterator[tuple[KeyPath, "Node"]]:
         if isinstance(self.value, str):
             yield path, self

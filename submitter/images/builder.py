@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from submitter.errors import SubmitError
@@ -26,6 +26,20 @@ def _inspect(client: Any, name: str) -> dict[str, Any] | None:
         return None
 
 
+def _new_work(events: Iterable[dict[str, Any]]) -> Iterator[str]:
+    """The build's output, without its cached steps and the engine's bookkeeping."""
+    step = None
+    for line in (line for event in events for line in event.get("stream", "").splitlines() if line.strip()):
+        if re.match(r"Step \d+/\d+ :", line):
+            step = line
+            continue
+        if step and line != " ---> Using cache":
+            yield step
+        step = None
+        if not line.startswith((" ---> ", "Removing intermediate container", "Successfully built")):
+            yield line
+
+
 def build(client: Any, recipe: Recipe, listener: Listener, *, cache: bool = True) -> str:
     """The image's local name. One that the engine has already is not built again."""
     name = f"submit/{recipe.name}:{recipe.tag}"
@@ -47,9 +61,8 @@ def build(client: Any, recipe: Recipe, listener: Listener, *, cache: bool = True
                     forcerm=True,
                     decode=True,
                 )
-                for event in engine.checked(stream, "build the image"):
-                    for line in filter(str.strip, event.get("stream", "").splitlines()):
-                        listener.output(line)
+                for line in _new_work(engine.checked(stream, "build the image")):
+                    listener.output(line)
         found = _inspect(client, name) or {}
     if (user := (found.get("Config") or {}).get("User") or "0").partition(":")[0] not in ("0", "root"):
         listener.note(

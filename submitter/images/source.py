@@ -13,6 +13,7 @@ from pathspec import GitIgnoreSpec
 from submitter.decoding import decode
 from submitter.listener import Listener
 
+_JOB_ID = f"*-{'[0-9]' * 4}-{'[0-9a-f]' * 8}"
 _CLUTTER = (
     ".git",
     ".hg",
@@ -23,6 +24,9 @@ _CLUTTER = (
     ".tox",
     ".ipynb_checkpoints",
     ".DS_Store",
+    # What `fetch` and `report` write when given no name.
+    f"{_JOB_ID}-trial-[0-9]*",
+    f"{_JOB_ID}.html",
 )
 _SECRET_NAMES = (
     ".env", ".env.*", "*.env", ".envrc", ".netrc", ".pypirc", ".git-credentials", ".ssh", ".aws", ".gnupg",

@@ -58,7 +58,8 @@ def check_choice(machine: str, accelerator: Accelerator | None, region: str) -> 
         yield Finding(
             ("accelerator", "type"),
             f"the {gpu.short} was retired on {gpu.retired}. Its successor is the "
-            f"{GPUS[gpu.successor].short}; `submit convert` swaps it in.",
+            f"{GPUS[gpu.successor].short}: pass --set accelerator={GPUS[gpu.successor].short}, "
+            "or let `submit convert` swap it in.",
         )
         return
     yield from _pairing(machine, accelerator)

@@ -14,6 +14,7 @@ from submitter.job.space import Parameter, Point, active
 WRAPPER = "submit-wrapper"
 KEY_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
 DATA_FLAG = "--data-input-path"
+JOB_DIR_FLAG = "--job-dir"
 BUILT_IN_DATA = (flags.BUILT_IN_TABLE, "mnist", "fashion-mnist")
 _TRAINER_SIGNS = ("--do-hpo", "--cloud-type", "--data-name", "--hpo-")
 
@@ -132,7 +133,10 @@ def _fit(job: Job, pool: Replicas, options: flags.Options) -> Iterator[Finding]:
             f"Use that name, or add --metric-tag={job.metric} to the args.",
         )
     if (job.metric, job.sign) in ((flags.ACCURACY_TAG, -1), (flags.RMSE_TAG, 1)):
-        yield warning((block, "goal"), f"this goal looks for the worst {job.metric}.")
+        # Maximizing is the default, so with an error it is surely an oversight.
+        is_oversight = job.sign == 1 and not options.metric_tag and runs_trainer(job, pool)
+        better = "minimize" if job.sign == 1 else "maximize"
+        yield Finding((block, "goal"), f"this looks for the worst {job.metric}. Set `goal: {better}`.", is_oversight)
     image = path_of(job, pool, "image")
     if model.image == "tensorflow" and sum(other.replicas for other in job.replica_pools()) > 1:
         yield Finding(("workers",), f"{options.model_type} trains on one machine. Attach more GPUs to it instead.")

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from submitter import Job, api
@@ -75,3 +77,13 @@ def test_with_a_project_the_bucket_inputs_and_repository_are_checked(google):
     google.repositories.add(f"projects/{PROJECT}/locations/us-central1/repositories/submit")
     google.storage.buckets[BUCKET]["location"] = "US"
     assert results() == [("bucket", "failed"), ("inputs", "ok"), ("repository", "ok")]
+
+
+def test_a_legacy_job_dir_is_local_in_a_run_and_caught_in_a_preflight(cli, backend):
+    program = "import os, sys; folder = sys.argv[1].partition('=')[2] + '/own-'; " + PLAIN
+    config = cli.config("--job-dir=gs://bucket/out", program=program, output="gs://bucket/out")
+    said = cli("train", "--config", config, "--backend", backend).stdout
+    assert "Model: none was saved" in said
+    assert (Path(cli.json("status", "demo")["best"]["output"]).parent / "own-model").exists()
+    assert "treats --job-dir or" in cli("preflight", "--config", config, "--backend", backend).stdout
+    assert [path.name for path in (cli.folder / "code").iterdir()] == ["task.py"]

@@ -77,3 +77,24 @@ def test_the_public_api(cli):
     assert all(hasattr(submitter, name) for name in submitter.__all__)
     with pytest.raises(submitter.ConfigError, match="takes no T4"):
         submitter.submit(submitter.Job(command=[sys.executable], machine="e2-standard-4", accelerator="T4"))
+
+
+def test_a_search_for_the_highest_error_is_refused(cli):
+    tuning = search(metric="hpo_rmse", parameters={"hpo-max-depth": {"type": "integer", "min": 1, "max": 2}})
+    config = cli.write("job.json", {"args": ["--data-name=airline-sample", "--label=Distance"], "search": tuning})
+    assert "Set `goal: minimize`" in cli("validate", "--config", config, code=2).stderr
+    cli("validate", "--config", config, "--set", "search.goal=minimize")
+
+
+def test_the_trainers_notes_show_once_and_a_repeated_failure_is_not_spelled_out_twice(cli):
+    program = "from submit_trainer.structured import note; note('Leaving out x'); import absent"
+    done = cli("train", "--config", cli.config(program=program, search=search()), code=1)
+    assert done.stderr.splitlines().count("Leaving out x") == done.stderr.count("installs nothing") == 1
+    assert "as trial 1" in done.stderr
+
+
+def test_from_best_takes_no_search_settings(cli):
+    cli("train", "--config", cli.config(search=search(max_trials=1), accelerator="T4"))
+    assert "--warm-start" in cli("train", "--from-best", "demo", "--set", "search.max_trials=3", code=2).stderr
+    said = cli("train", "--from-best", "demo").stderr
+    assert said.startswith("Backend: local (as the search)") and "Note: the job: accelerator" in said

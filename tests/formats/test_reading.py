@@ -108,7 +108,7 @@ def test_what_people_type_means_the_same(read, variant):
         (LEGACY.replace("n1-standard-8", "standard_p100"), "P100 was retired on 2026-09-15. Its successor is the T4"),
         (LEGACY + "  workerCount: 2\n", "needs a workerType"),
         ("trainingInput: {scaleTier: BASIC_TPU}", "no faithful equivalent"),
-        ("trainingInput: {scaleTier: BASIC}", "names no image. Give one with --image"),
+        ("trainingInput: {scaleTier: BASIC}", "names no image. Give a URI with --image"),
         ("", "is empty"),
         ("a: " + "[" * 5000, "nested more than 40 levels"),
         ("#" * (2**20 + 1), "is over 1 MiB"),

@@ -26,6 +26,8 @@ def test_secrets_clutter_and_ignored_files_stay_out(cli):
         "pkg/a.log",
         "big/x",
         "data/rows",
+        "demo-1225-0123abcd-trial-12/model.json",
+        "demo-1225-0123abcd.html",
         "pkg/__pycache__/a.pyc",
     ]
     for name in kept + left_out:
@@ -91,3 +93,8 @@ def test_an_error_inside_a_stream_stops_it():
 def test_no_engine_names_the_fix(cli, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{cli.folder.parent}/none.sock")
     assert "Install and start Docker" in cli("build", "--image", "cpu", code=1).stderr
+
+
+def test_a_build_shows_only_the_steps_that_do_work():
+    lines = ["Step 1/2 : RUN a", " ---> Using cache", " ---> 1f", "Step 2/2 : RUN b", " ---> Running in 2e", "hello"]
+    assert list(builder._new_work({"stream": f"{line}\n"} for line in lines)) == ["Step 2/2 : RUN b", "hello"]

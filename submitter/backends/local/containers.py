@@ -44,6 +44,7 @@ class ContainerRunner(MachineRunner):
             self._extra[program.KEY_FILE] = "/submit/credentials.json"
             self._mounts.append(Mount(self._extra[program.KEY_FILE], os.path.abspath(key_file), "bind", read_only=True))
         self._guardian = guardian.Guardian("containers")
+        self._is_closing = False
 
     def working_folder(self) -> str:
         image = self._run.job.primary.image
@@ -67,7 +68,7 @@ class ContainerRunner(MachineRunner):
             with engine.explained("start the container"):
                 container = self._client.containers.create(
                     self._run.images.get(pool.image, pool.image),
-                    [*program.arguments(job, pool, self._inputs), *launch.flags],
+                    self._arguments(launch, self._inputs, _OUTPUT),
                     entrypoint=program.container_command(job, pool) or None,
                     environment=variables,
                     mounts=[*self._mounts, Mount("/var/hypertune", str(launch.metric_file.parent), "bind")],
@@ -97,7 +98,8 @@ class ContainerRunner(MachineRunner):
                 code = container.wait()["StatusCode"]
                 container.remove(force=True, v=True)
         except SubmitError as error:
-            self._record_line(str(error), trial, replica, {})
+            if not self._is_closing:  # then the guardian is removing it too
+                self._record_line(str(error), trial, replica, {})
         finally:
             self._ended(replica, code)
 
@@ -106,6 +108,7 @@ class ContainerRunner(MachineRunner):
             guardian.remove_labelled(f"{_RUN_LABEL}={self._run.id}")
 
     def close(self) -> None:
+        self._is_closing = True
         self._guardian.close()
         super().close()
 
@@ -124,5 +127,5 @@ class DockerBackend(MachineBackend):
             else:
                 builder.pull(client, image, self._listener)
 
-    def _runner(self, run: Run) -> MachineRunner:
+    def _machine_runner(self, run: Run) -> MachineRunner:
         return ContainerRunner(run, self._record.folder(run.id))

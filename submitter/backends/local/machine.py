@@ -1,13 +1,14 @@
 """Runs trials on this machine, whatever a replica is: a process or a container."""
 
 import codecs
+import functools
 import shutil
 import signal
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from submitter.backends.looped import LoopedBackend
 from submitter.errors import InputError
 from submitter.history import lock
 from submitter.history.logs import LogLine, LogWriter, masked, read_log, read_secrets
+from submitter.job import program
 from submitter.job.fields import duration
 from submitter.job.model import Replicas
 from submitter.job.state import Run, Trial
@@ -80,10 +82,23 @@ class MachineRunner(ABC):
         self.base: str | None = None  # what the program is told its output folder is, if not the real one
         self.usage_seconds: float | None = 2 if run.job.recurring else None
         self.on_usage: Callable[[dict[str, Any]], None] = lambda figures: None
+        self.on_note: Callable[[str], None] = lambda text: None
 
     @abstractmethod
     def _spawn(self, launch: Launch, replica: Replica) -> None:
         """Start the replica. Give its output to `_copy_output`, and its exit status to `_ended`."""
+
+    def _advice(self, tail: str) -> str:
+        """What to do about a failure with these last lines."""
+        return ""
+
+    def _arguments(self, launch: Launch, inputs: Mapping[str, str], base: str) -> list[str]:
+        job = self._run.job
+        args = program.arguments(job, launch.pool, inputs)
+        if job.output and program.flag_value(args, program.JOB_DIR_FLAG) == job.output:  # as AI Platform passed it
+            folder = contract.trial_folder(self._run, launch.trial, self.base or base)
+            args = program.with_flag(args, program.JOB_DIR_FLAG, folder)
+        return [*args, *launch.flags]
 
     def _variables(self, launch: Launch, base: str, metric_file: str) -> dict[str, str]:
         place = {"base": self.base or base, "metric_file": metric_file}
@@ -101,6 +116,8 @@ class MachineRunner(ABC):
     def _record_line(self, text: str, trial: int, replica: Replica, figures: dict[str, Any]) -> None:
         replica.figures |= figures
         text = masked(text, self._secrets.values())
+        if "note" in figures:
+            self.on_note(text)
         if "usage" in figures:
             self.on_usage(figures["usage"])
         elif text.strip():
@@ -171,7 +188,8 @@ class MachineRunner(ABC):
         end = None
         if None not in codes:
             error, culprit = active.error or (None, primary)
-            end = Exit(error, "".join(f"\n  | {line}" for line in culprit.tail))
+            tail = "".join(f"\n  | {line}" for line in culprit.tail)
+            end = Exit(error, tail + self._advice(tail))
             del self._active[trial.id]
         figures = primary.figures
         return Progress(active.reports, end, figures.get("usage"), figures.get("pace"), now - active.started)
@@ -202,7 +220,12 @@ def slots(run: Run, cores: int) -> int:
 
 class MachineBackend(LoopedBackend):
     @abstractmethod
-    def _runner(self, run: Run) -> MachineRunner: ...
+    def _machine_runner(self, run: Run) -> MachineRunner: ...
+
+    def _runner(self, run: Run) -> MachineRunner:
+        runner = self._machine_runner(run)
+        runner.on_note = functools.cache(self._listener.note)  # once, though every trial says it
+        return runner
 
     def _prepare_machine(self, run: Run, cores: int) -> None:
         job, note = run.job, self._listener.note

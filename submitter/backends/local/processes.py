@@ -47,15 +47,16 @@ class ProcessRunner(MachineRunner):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(contract.VERTEX_PREFIXES)}
         self._inherited = inherited | {"PATH": _search_path(), guardian.TOKEN: self._guardian.token}
 
+    def _advice(self, tail: str) -> str:
+        if "ModuleNotFoundError" not in tail:
+            return ""
+        return "\n  The local backend installs nothing: pip install it here, or use --backend docker."
+
     def _spawn(self, launch: Launch, replica: Replica) -> None:
         job, trial = self._run.job, launch.trial.id
         try:
             process = subprocess.Popen(
-                [
-                    *_command(job, launch.pool),
-                    *program.arguments(job, launch.pool, program.inputs(job)),
-                    *launch.flags,
-                ],
+                [*_command(job, launch.pool), *self._arguments(launch, program.inputs(job), str(self._run.output))],
                 cwd=job.source or self._folder,
                 env=self._inherited | self._variables(launch, str(self._run.output), str(launch.metric_file)),
                 stdin=subprocess.DEVNULL,
@@ -107,5 +108,5 @@ class LocalBackend(MachineBackend):
                 _command(run.job, pool)
         self._prepare_machine(run, environment.cores())
 
-    def _runner(self, run: Run) -> MachineRunner:
+    def _machine_runner(self, run: Run) -> MachineRunner:
         return ProcessRunner(run, self._record.folder(run.id))

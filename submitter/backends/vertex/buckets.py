@@ -72,7 +72,7 @@ def stage(google: Google, path: Path, files: list[Path], bucket: str, listener: 
     present = {blob.name for blob in _listing(google, f"gs://{bucket}/{folder}/")}
     missing = {f"{folder}/{name}": file for name, file in names.items() if f"{folder}/{name}" not in present}
     done, total = 0, sum(file.stat().st_size for file in missing.values())
-    listener.note(f"Uploading {path} ({total / 2**20:,.1f} MiB)" if missing else f"{path} is staged already.")
+    listener.note(f"Uploading {path} ({max(0.1, total / 2**20):,.1f} MiB)" if missing else f"{path} is staged already.")
     for name, file in missing.items():
         upload = functools.partial(
             google.storage.bucket(bucket).blob(name).upload_from_filename, str(file), timeout=10 * TIMEOUT

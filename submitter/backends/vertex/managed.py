@@ -120,7 +120,7 @@ class ManagedBackend:
             if run.finished:
                 break
             clock.sleep(pause)
-        return run
+        return self.refresh(run, usage=not run.job.search)  # a single job's metric is only in its log
 
     def detach(self, run: Run) -> Run:
         return self._found(run)
