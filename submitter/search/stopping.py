@@ -70,6 +70,9 @@ def reason_to_stop(trial: Trial, trials: Sequence[Trial], sign: int) -> str | No
     progress = step / max(1, statistics.median(curve[-1][0] for curve in complete))
     if not _GRACE <= progress <= _FINISH:
         return None
+    values = [sign * other.value for other in trials if other.state == "succeeded" and other.value is not None]
+    if trial.value is not None and values and sign * trial.value > max(values):
+        return None  # it leads, and a stopped trial cannot be best
     best = max(complete, key=lambda curve: sign * curve[-1][1])
     if (ending := _known_ending(trial, trials)) is not None and sign * ending <= sign * best[-1][1]:
         return f"was repeating finished trials, value for value, up to step {step}"

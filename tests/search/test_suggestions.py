@@ -130,3 +130,8 @@ def test_an_early_lead_that_is_fading_is_stopped_but_a_metric_that_gains_late_is
 
     assert is_stopped([(20, 0.76), (40, 0.775), (100, 0.785)], [(20, 0.782), (40, 0.778)])
     assert not is_stopped([(20, 0.5), (40, 0.5), (100, 0.9)], [(20, 0.5), (40, 0.5)])
+
+
+def test_a_trial_whose_peak_leads_is_never_stopped():
+    best = [Trial(1, {}, "succeeded", 0.785, [(20, 0.76), (40, 0.775), (100, 0.785)])]
+    assert stopping.reason_to_stop(Trial(2, {}, "running", 0.79, [(20, 0.79), (40, 0.77)]), best, 1) is None
