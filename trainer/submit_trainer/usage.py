@@ -165,8 +165,9 @@ class Sampler:
         self._thread.start()
 
     def _run(self) -> None:
-        due = self._period
-        while not self._done.wait(min(1.0, self._period)):
+        due, pause = self._period, 0.25  # sooner at first, since a process that has ended shows no memory
+        while not self._done.wait(min(pause, self._period)):
+            pause = min(1.0, 2 * pause)
             self.latest = self._meter.read()
             if self.latest.seconds >= due:
                 due = self.latest.seconds + 0.9 * self._period
