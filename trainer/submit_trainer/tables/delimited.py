@@ -158,10 +158,13 @@ def _batch(rows: list[list[str]]) -> Any:
 
 def _fast_batches(path: Path, form: Layout) -> Iterator[Any]:
     names = [str(index) for index in range(len(form.names))]
+    block = min(256, max(16, len(names))) << 14  # small blocks save memory, but each costs time for every column
     with _open(path) as file:
         yield from pyarrow.csv.open_csv(
             file,
-            pyarrow.csv.ReadOptions(use_threads=False, skip_rows=form.skip, column_names=names, encoding=form.encoding),
+            pyarrow.csv.ReadOptions(
+                block_size=block, use_threads=False, skip_rows=form.skip, column_names=names, encoding=form.encoding
+            ),
             pyarrow.csv.ParseOptions(
                 delimiter=form.separator, quote_char='"' if form.quoted else False, newlines_in_values=True
             ),

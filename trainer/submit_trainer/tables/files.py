@@ -17,7 +17,7 @@ from submit_trainer.errors import InputError
 from submit_trainer.tables import delimited
 
 Batch = dict[str, Any]  # heading -> Arrow array
-_BATCH_ROWS = 32_768
+_BATCH_ROWS = 16_384
 _INDEX_COLUMN = re.compile(r"(Unnamed: \d+|__index_level_\d+__)?")
 
 
