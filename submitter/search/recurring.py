@@ -111,7 +111,9 @@ class RecurringPlan:
     def _observe(self, attempt: dict[str, Any]) -> None:
         if attempt["size"] in self._rules.sizes:
             known = {limit: each for limit, each in attempt["epoch_costs"] if limit in self._limits}
-            whole = {self._limits[0]: attempt["cost"] / attempt["epochs"]} if attempt["epochs"] else {}
+            # Start-up is left out where that is known, or a size that needs few epochs would seem to have dear ones.
+            share = attempt.get("epoch_share") or 1 / max(1, attempt["epochs"])
+            whole = {self._limits[0]: attempt["cost"] * share} if attempt["epochs"] else {}
             # A failure that came cheaply, such as running out of memory, must not look like a bargain.
             paid = attempt["cost"] if attempt["reached"] else max(attempt["cost"], attempt["bound"] or 0.0)
             self._policy.observe(Outcome(attempt["size"], paid, attempt["reached"], attempt["epochs"], known or whole))
@@ -177,6 +179,8 @@ class RecurringPlan:
         spent, seconds = self._cost_at_target or (spent, progress.seconds)
         curve, bound = trial.measurements, self._bound(trials)
         epochs = next((n for n in range(1, len(curve)) if self._has_reached(curve[n - 1 : n])), len(curve))
+        pace = progress.reports.seconds_per_step if len(curve) > 1 else None
+        epoch_seconds = pace and pace * (curve[-1][0] - curve[0][0]) / (len(curve) - 1)
         trial.attempt_cost = {
             "size": trial.parameters[self._rules.flag],
             "reached": reached,
@@ -184,6 +188,7 @@ class RecurringPlan:
             "seconds": seconds,
             "metered": metered,
             "epochs": epochs,
+            "epoch_share": min(1 / epochs, epoch_seconds / seconds) if epoch_seconds and seconds else None,
             "epoch_costs": list(self._profile.costs.items()),
             "bound": bound if math.isfinite(bound) else None,
         }

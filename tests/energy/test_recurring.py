@@ -8,14 +8,15 @@ from submitter.search import recurring
 from tests.fakes.google import PROJECT
 from tests.helpers import IMAGE, processes_of
 
-# Size 32 needs 2 epochs, 16 and 64 need 8, 8 never gets there, and 128 does not fit.
+# Size 32 needs 2 epochs, 64 needs 8, 16 and 8 never get there, and 128 does not fit.
 PROGRAM = """
 import sys, time, hypertune
 size, tuner = int(sys.argv[-1].partition("=")[2]), hypertune.HyperTune()
 if size == 128: raise MemoryError
+time.sleep(0.3)  # start-up, which must not count against a size that needs few epochs
 for epoch in range(1, 999):
     time.sleep(0.15)
-    tuner.report_hyperparameter_tuning_metric("accuracy", epoch / {8: 1e9, 32: 2}.get(size, 8), epoch)
+    tuner.report_hyperparameter_tuning_metric("accuracy", epoch / {8: 1e9, 16: 1e9, 32: 2}.get(size, 8), epoch)
 """
 RULES = {"flag": "--size", "batch_sizes": [8, 16, 32, 64, 128], "default": 64, "metric": "accuracy", "target": 1}
 
@@ -25,7 +26,7 @@ def sizes_of(run):
 
 
 def test_runs_learn_the_cheapest_size_and_retry_what_fails_or_costs_too_much(cli):
-    config = api.load(cli.config(program=PROGRAM, recurring=RULES))
+    config = api.load(cli.config(program=PROGRAM.replace("0.15", "0.4"), recurring=RULES))
     runs = [api.submit(config, wait=True) for _ in range(5)]
     assert sizes_of(runs[0]) == [(64, "succeeded")] and not processes_of(runs[0].id)
     assert sizes_of(runs[1]) == [(128, "failed"), (32, "succeeded")]
