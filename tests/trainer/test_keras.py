@@ -19,7 +19,8 @@ from tests.helpers import EXAMPLES, SHARED, needs_shared
 needs_tensorflow = pytest.mark.skipif(not find_spec("keras_hub"), reason="the tensorflow extra is not installed")
 TRAINER = [sys.executable, "-m", "submit_trainer"]
 TINY_BERT = """
-import re, sys, keras_hub
+import re, sys, keras, keras_hub
+keras.utils.set_random_seed(0)
 words = sorted(set(re.findall("[a-z]+", open(sys.argv[1]).read().lower())))
 vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", *words]
 keras_hub.models.BertTokenizer(vocabulary, lowercase=True).save_to_preset(sys.argv[2])
@@ -126,9 +127,9 @@ def test_a_tiny_bert_learns_from_a_folder(tmp_path):
     words = [
         f"--bert-model={tmp_path}/tiny",
         f"--data-input-path={tmp_path}/a.csv",
-        "--hpo-lr=0.005",
+        "--hpo-lr=0.002",
         "--hpo-batch-size=8",
-        "--epochs=5",
+        "--epochs=15",
     ]
     subprocess.run([*TRAINER, *words, f"--job-dir={tmp_path}/out"], check=True)
     facts = json.loads((tmp_path / "out/metadata.json").read_text())
