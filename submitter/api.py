@@ -180,7 +180,8 @@ def fetch(
         if not any(path.is_file() for path in Path(scratch).rglob("*")):
             where = chosen.output or "no folder, as the job has no output folder"
             raise SubmitError(
-                f"trial {chosen.id} saved nothing in AIP_MODEL_DIR ({where}). `submit preflight` checks that."
+                f"trial {chosen.id} saved nothing in AIP_MODEL_DIR ({where}). "
+                "`submit preflight` shows what to list under `outputs`."
             )
         move_without_overwriting(Path(scratch), destination)
     return destination

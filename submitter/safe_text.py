@@ -1,15 +1,13 @@
 """Makes a program's output safe to store and show: no secrets, and no terminal control codes."""
 
-import functools
-import json
 import os
 import re
-import shlex
 from collections.abc import Iterable
 
+from submit_trainer.runtime.masking import MASK as MASK
+from submit_trainer.runtime.masking import masked as masked
 from submitter.errors import InputError
 
-MASK = "********"
 _CONTROL = re.compile(
     r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]"  # colours and cursor moves
     r"|(?:\x1b[\]PX^_]|[\x90\x98\x9d-\x9f])[^\x07\x1b\x9c\n]*(?:\x07|\x1b\\|\x9c)?"  # titles, links, clipboard
@@ -34,50 +32,5 @@ def present_secrets(names: Iterable[str]) -> list[str]:
     return [os.environ[name] for name in names if name in os.environ]
 
 
-def _spellings(character: str) -> str:
-    """A pattern for one character, as it is or as a URL, JSON, Python or HTML would escape it."""
-    import html
-
-    if character.isascii() and character.isalnum():
-        return character
-    data = character.encode(errors="replace")
-    percent = "".join(f"%(?:25)?{byte:02x}" for byte in data)
-    in_bytes = "".join(rf"\\{{1,4}}x{byte:02x}" for byte in data)
-    # Each level of quoting, as with JSON inside JSON, doubles the backslashes.
-    in_json = re.escape(json.dumps(character)[1:-1]).replace("\\\\", r"\\{1,8}")
-    needs_json_form = not character.isascii() or not character.isprintable()
-    plain = {html.escape(character), shlex.quote(f" {character}")[2:-1], "+" if character == " " else character}
-    forms = [
-        f"(?i:{percent})",
-        in_bytes,
-        *([in_json] if needs_json_form else []),
-        *map(re.escape, sorted(plain - {character})),
-    ]
-    return "(?:" + "|".join(dict.fromkeys([*forms, rf"\\{{0,8}}{re.escape(character)}"])) + ")"
-
-
-def _in_base64(text: str) -> list[str]:
-    """As it would show inside a longer encoded text, such as a basic login, at each of the three alignments."""
-    import base64
-
-    data = text.encode(errors="replace")
-    whole_groups = (data[skip : skip + (len(data) - skip) // 3 * 3] for skip in range(3))
-    return [base64.b64encode(part).decode() for part in (data, *whole_groups)] if len(data) >= 10 else []
-
-
-@functools.lru_cache(maxsize=8)
-def _pattern(secrets: tuple[str, ...]) -> re.Pattern[str] | None:
-    """Each line of a secret is masked on its own, since logs are read by the line."""
-    parts = set()
-    for secret in map(str.strip, secrets):
-        lines = map(str.strip, secret.splitlines())
-        parts |= {line for line in lines if len(line) > 3 or line == secret}  # a lone brace tells nothing
-    longest_first = sorted(parts, key=len, reverse=True)
-    forms = ["".join(map(_spellings, part)) for part in longest_first]
-    forms += [re.escape(form) for secret in secrets for form in _in_base64(secret)]
-    return re.compile("|".join(forms)) if forms else None
-
-
-def masked(text: str, secrets: Iterable[str]) -> str:
-    pattern = _pattern(tuple(secrets))
-    return pattern.sub(MASK, text) if pattern else text
+def some(names: list[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -24,8 +24,8 @@ from submitter.search.plans import Plan, Seen
 def middle_point(parameters: Mapping[str, Parameter]) -> Point:
     point: Point = {}
     for name, parameter in parameters.items():
-        if parameter.values:
-            point[name] = parameter.values[(len(parameter.values) - 1) // 2]
+        if parameter.choices:
+            point[name] = parameter.choices[(len(parameter.choices) - 1) // 2]
         else:
             low, high = parameter.bounds
             middle = (low * high) ** 0.5 if parameter.scale == "log" else (low + high) / 2

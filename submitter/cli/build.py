@@ -22,12 +22,14 @@ def command(
     yes: options.Yes = False,
 ) -> None:
     """Build the image, and print what the console needs."""
-    from submit_trainer.runtime import objects
+    from submit_trainer.runtime import environment, objects
     from submitter.backends.vertex import preparation
     from submitter.cli.watcher import watching
     from submitter.formats import load
+    from submitter.formats.request import wire_type
     from submitter.images import builder, engine, recipe
     from submitter.job.launch import Resolved, launch
+    from submitter.job.space import as_text
 
     changes = options.overrides(settings, project=project, region=region, image=image)
     job = options.read(config, changes, variables).job if config else load.places_only({"image": "rapids"} | changes)
@@ -47,10 +49,12 @@ def command(
     for heading, words in (("Command", started.command), ("Arguments", started.args)):
         if words:
             print(f"{heading}, one a line:", *words, sep="\n")
+    if instructions := started.env.get(environment.INSTRUCTIONS):
+        print(f"Environment variable:\n{environment.INSTRUCTIONS}={instructions}")
     if job.search:
         terminal.say(f"Metric to {job.search.goal}: {job.search.metric}")
         rows = [
-            [name, p.type, ", ".join(map(str, p.values)) or f"{p.min} to {p.max}", p.scale]
+            [name, wire_type(p, has_wrapper=True), ", ".join(map(as_text, p.choices)) or f"{p.min} to {p.max}", p.scale]
             for name, p in job.search.parameters.items()
         ]
         terminal.table(["parameter", "type", "values", "scale"], rows)

@@ -17,7 +17,7 @@ def command(
     from submitter.cli import profile, views
     from submitter.cli.watcher import Watcher
 
-    run = api.status(options.find(job, project, region), usage=not csv, listener=Watcher())
+    run = api.status(options.find(job, project, region), usage=True, listener=Watcher())
     if json:
         terminal.say_json(views.as_json(run))
     elif csv:

@@ -16,13 +16,14 @@ from submitter.backends.registry import console_link, traits_of
 from submitter.cli import terminal
 from submitter.cli.terminal import cell, say
 from submitter.history.record import Record
-from submitter.job.space import Point
+from submitter.job.space import Point, as_text
 from submitter.job.state import Run, Trial
 
 if TYPE_CHECKING:
     from submitter.check import Check
     from submitter.search.lessons import Lessons
 
+_MOST_METRIC_COLUMNS = 6
 _TRIAL_KEYS = (
     "id", "state", "parameters", "value", "reason", "output", "seconds", "seconds_per_step", "usage",
     "metrics", "warning",
@@ -48,6 +49,7 @@ def _run_as_json(run: Run, lessons: "Lessons | None") -> dict[str, Any]:
         "best": best and {key: getattr(best, key) for key in ("id", "parameters", "value", "output")},
         "metric": run.job.metric,
         "reason": run.reason,
+        "warning": run.tie_warning,
         "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(run.created)),
         "resource": run.resource,
         "spend_usd": run.spend_usd(time.time()),
@@ -71,11 +73,13 @@ def _names(run: Run) -> list[str]:
 
 
 def write_csv(run: Run) -> None:
-    names = _names(run)
+    names, metrics = _names(run), run.metric_names
     rows: list[Sequence[object]] = [
-        [t.id, t.state, t.value, t.seconds, *map(t.parameters.get, names), t.reason] for t in run.trials
+        [t.id, t.state, t.value, t.seconds, *map(t.parameters.get, names), t.reason, *map(t.metrics.get, metrics)]
+        for t in run.trials
     ]
     headings = ["trial", "state", "value", "seconds", *names, "reason"]
+    headings += [f"metrics.{name}" if name in headings else name for name in metrics]
     tidy = (
         [spreadsheet_safe(cell(item) if isinstance(item, str) else item) for item in row] for row in [headings, *rows]
     )
@@ -85,7 +89,8 @@ def write_csv(run: Run) -> None:
 
 def _settings(point: Point) -> str:
     return " ".join(
-        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}" for name, value in point.items()
+        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={as_text(value)}"
+        for name, value in point.items()
     )
 
 
@@ -156,10 +161,14 @@ def summary(run: Run) -> None:
         say(f"Best: trial {best.id}, {run.job.metric} = {cell(best.value)}\n  {_settings(best.parameters)}")
     elif best and best.value is not None:
         say(f"Metric: {cell(best.value)}")
+    if best and run.metric_names:
+        say("Metrics: " + ", ".join(f"{name} = {cell(value)}" for name, value in best.metrics.items()))
+    if run.tie_warning:
+        say(f"Warning: {run.tie_warning}")
     if best and best.output:
         is_empty = os.path.isdir(best.output) and not os.listdir(best.output)
         label = "Model folder" if is_rented else "Model"  # only `fetch` looks inside a bucket
-        say("Model: none was saved in AIP_MODEL_DIR" if is_empty else f"{label}: {best.output}")
+        say("Model: none was saved in AIP_MODEL_DIR, or named by `outputs`" if is_empty else f"{label}: {best.output}")
     if learnt := _lessons([run]).get(run.id):
         _recurring(learnt)
     if run.state == "interrupted":
@@ -169,8 +178,22 @@ def summary(run: Run) -> None:
 def details(run: Run) -> None:
     names = _names(run)
     if run.job.metric and run.trials:
-        rows = [[t.id, t.state, t.value, terminal.span(t.seconds), *map(t.parameters.get, names)] for t in run.trials]
-        terminal.table(["trial", "state", "value", "time", *names], rows)
+        others = [name for name in run.metric_names if name != run.job.metric]
+        shown = others[:_MOST_METRIC_COLUMNS]
+        rows = [
+            [
+                t.id,
+                t.state,
+                t.value,
+                *map(t.metrics.get, shown),
+                terminal.span(t.seconds),
+                *map(t.parameters.get, names),
+            ]
+            for t in run.trials
+        ]
+        terminal.table(["trial", "state", "value", *shown, "time", *names], rows)
+        if others != shown:
+            say(f"--csv and --json show {len(others) - len(shown)} more metric(s).")
         for trial in [trial for trial in run.trials if trial.state == "failed"][-3:]:
             say(f"Trial {trial.id} {trial.reason}")
         for trial in waiting_trials(run):

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from submit_trainer.runtime import objects
 from submit_trainer.text.decoding import decode
 from submitter.errors import ConfigError
-from submitter.formats import legacy, native, placeholders, text, vertex
+from submitter.formats import foreign, legacy, native, placeholders, text, vertex
 from submitter.formats.config import Config
 from submitter.formats.nodes import Node, Report
 from submitter.job import checks, hardware_checks
@@ -20,6 +20,7 @@ from submitter.job.findings import Finding
 from submitter.job.model import Job
 from submitter.job.program import DATA_FLAG
 from submitter.job.space import walk
+from submitter.projects import declarations
 
 
 class Dialect(Protocol):
@@ -38,6 +39,7 @@ _READERS = {
     "image": ("args", "search"),
     "args": ("image", "search"),
     "inputs": ("args",),
+    "search": ("args", "command", "env", "flagstyle", "metrics", "outputs"),
 }
 
 
@@ -94,6 +96,10 @@ def _missing_files(job: Job) -> Iterator[Finding]:
             yield Finding(("args",), f"nothing in {data} matches --data-name={name}.")
 
 
+def _files(job: Job) -> list[Finding]:
+    return list(_missing_files(job)) or list(declarations.findings(job))
+
+
 def _note_sorting(tree: Node, job: Job, report: Report) -> None:
     for name, parameter in walk(job.search.parameters) if job.search else ():
         typed: Node | None = tree
@@ -137,6 +143,9 @@ def load(
     if not root.mapping:
         what = "is empty" if not root.value else "should be a mapping of keys to values"
         raise ConfigError([root.problem(f"{what}. `submit init` writes an example.")])
+    is_native = not legacy.recognises(root) and not vertex.recognises(root)
+    if not vertex.recognises(root) and (refusal := foreign.refusal(root, is_native=is_native)):
+        raise ConfigError([root.problem(refusal)])
     return _finish(
         placeholders.fill(root, variables or {}, report), file, settings or {}, report, converting=converting
     )
@@ -172,7 +181,7 @@ def _finish(root: Node, file: Path, settings: Mapping[str, str], report: Report,
         job, findings = (
             hardware_checks.without_retired(job) if converting else (_anchored(job, file.absolute().parent), [])
         )
-        findings += [*checks.check(job), *_clashes(job), *([] if converting else _missing_files(job))]
+        findings += [*checks.check(job), *_clashes(job), *([] if converting else _files(job))]
         _note_sorting(tree, job, report)
         if dialect != "native" and not job.image and not job.dockerfile:  # so its program is unknown
             broken = broken | {"image"}

@@ -13,6 +13,7 @@ from submitter.formats import passthrough, text
 from submitter.formats.nodes import Fields, Node, Report, mapping_of, unknown_key
 from submitter.job.fields import ConfigModel, plain
 from submitter.job.findings import KeyPath
+from submitter.job.metrics import Metric
 from submitter.job.model import Accelerator, Disk, Job, Package, Pool, Pools, Recurring
 from submitter.job.space import Condition, Parameter, Search
 
@@ -22,6 +23,7 @@ _HOMES: dict[str, type[ConfigModel]] = {
     "under recurring": Recurring,
     "under pools": Pools,
     "under a parameter": Parameter,
+    "under a metric": Metric,
 }
 _MODELS: dict[str, type[ConfigModel]] = {
     "search": Search,
@@ -31,7 +33,12 @@ _MODELS: dict[str, type[ConfigModel]] = {
     "disk": Disk,
     "package": Package,
 }
-_ENTRIES: dict[str, type[ConfigModel]] = {"parameters": Parameter, "conditional": Condition, "pools": Pool}
+_ENTRIES: dict[str, type[ConfigModel]] = {
+    "parameters": Parameter,
+    "conditional": Condition,
+    "pools": Pool,
+    "metrics": Metric,
+}
 # What each `vertex` block may not hold, with the key that sets it instead.
 _MODELLED = {
     "CustomJobSpec": {
@@ -66,23 +73,40 @@ def translate(root: Node, report: Report) -> Node:
     return replace(root, value={key: node for key, node in root.mapping.items() if key != "$schema"})
 
 
+def _name_length(holder: str, node: Node, steps: list[str]) -> int:
+    """How many steps of a dotted key make the next name. A parameter's, a metric's or an input's may hold dots."""
+    if holder in ("fixed", "inputs"):
+        return len(steps)
+    if holder not in ("parameters", "metrics"):
+        return 1
+    known = (count for count in range(len(steps), 0, -1) if ".".join(steps[:count]) in node.mapping)
+    fields = (count for count in range(1, len(steps)) if steps[count] in _ENTRIES[holder].model_fields)
+    return next(known, None) or next(fields, len(steps))
+
+
 def override(root: Node, key: str, value: str, flag: str) -> Node:
     """The tree with one dotted key set. A list or mapping may be given in YAML's flow style."""
     leaf = Node(None if value in ("", "null") else value, flag, key=key)
-    if value.startswith(("[", "{")):
+    is_text = value.startswith("{{") or key.endswith(".pattern")
+    if value.startswith(("[", "{")) and not is_text:
         leaf = leaf.holding(text.parse(value, f"{flag} {key}").data())
 
-    def put(node: Node, steps: list[str]) -> Node:
+    def put(node: Node, steps: list[str], holder: str = "") -> Node:
         if not steps:
             return leaf
         if isinstance(node.value, list) and steps[0].isdecimal() and int(steps[0]) <= len(node.value):
             index, items = int(steps[0]), [*node.value, replace(leaf, value=None)]
             return replace(node, value=[*items[:index], put(items[index], steps[1:]), *node.value[index + 1 :]])
+        if "vertex" not in key.split(".")[: -len(steps)]:  # whose fields are Google's
+            length = _name_length(holder, node, steps)
+            steps = [".".join(steps[:length]), *steps[length:]]
         name = node.spelling(steps[0]) or steps[0]
         child = node.mapping.get(name) or replace(leaf, value=None)
         if plain(name) == "accelerator" and child.text and steps[1:]:
             child = child.holding({"type": child})
-        return replace(node, value=node.mapping | {name: put(child, steps[1:])})
+        return replace(
+            node, value=node.mapping | {name: put(child, steps[1:], "" if holder in _ENTRIES else plain(name))}
+        )
 
     return put(root, key.split(".")[: text.MAX_DEPTH])
 
@@ -106,6 +130,7 @@ def _explain(root: Node, error: ErrorDetails) -> Problem:
     elif kind == "dict_type":
         message = mapping_of(())
         message = message.replace("VALUE", "{type: double, min: 0, max: 1}") if path[-1] == "parameters" else message
+        message = message.replace("VALUE", r"{pattern: 'loss: (\S+)'}") if path[-1] == "metrics" else message
     elif kind == "too_short":
         message = f"needs at least {error['ctx']['min_length']} item(s)"
     elif kind == "string_type" and isinstance(error["input"], dict | list):

@@ -9,7 +9,7 @@ from submitter.job.fields import plain
 _NAME = r"[A-Za-z_][-\w ]{0,80}?"
 _MARKED = rf"\$\{{{_NAME}\}}|\{{\{{ ?{_NAME} ?\}}\}}|\{{{_NAME}\}}|<{_NAME}>|\[{_NAME}\]|\$[A-Za-z_]\w*"
 _URI = re.compile(r"(?:--[-\w.]+=)?(?:gs://|/gcs/)")
-_FREE_TEXT = {"args", "command", "env", "parameters", "name"}
+_FREE_TEXT = {"args", "command", "env", "parameters", "name", "flagstyle", "fixed", "metrics", "outputs"}
 
 
 def _name(marked: str) -> str:

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from submitter.job.adapting import uses_wrapper
 from submitter.job.fields import in_seconds
 from submitter.job.launch import Resolved, TrialAttempt, launch, paths
 from submitter.job.model import Job, Replicas
-from submitter.job.space import Parameter, Search
+from submitter.job.space import Parameter, Search, as_text
 from submitter.job.wire import RUN_LABEL, TRIAL_LABEL, Body
 
 _SCALES = {"linear": "UNIT_LINEAR_SCALE", "log": "UNIT_LOG_SCALE", "reverse_log": "UNIT_REVERSE_LOG_SCALE"}
@@ -70,19 +71,30 @@ def _job_spec(job: Job, resolved: Resolved, attempt: TrialAttempt | None = None)
     return dict(_merged(spec, passed_on))
 
 
-def _parameter(name: str, parameter: Parameter) -> Body:
-    wire = str if parameter.type == "integer" else lambda value: value  # int64 travels as text
-    values: Body = {"values": parameter.values}
-    if not parameter.values:
+def wire_type(parameter: Parameter, *, has_wrapper: bool) -> str:
+    """Vertex sends a discrete value as a float, so whole numbers go that way only where the wrapper mends them."""
+    if parameter.type == "switch" or (parameter.type == "integer" and parameter.choices and not has_wrapper):
+        return "categorical"
+    return "discrete" if parameter.is_ordered and parameter.choices else parameter.type
+
+
+def _parameter(name: str, parameter: Parameter, has_wrapper: bool) -> Body:
+    kind = wire_type(parameter, has_wrapper=has_wrapper)
+
+    def wire(value: Any) -> Any:
+        return as_text(value) if kind in ("integer", "categorical") else value  # int64 travels as text
+
+    values: Body = {"values": list(map(wire, parameter.choices))}
+    if not parameter.choices:
         values = {"minValue": wire(parameter.min), "maxValue": wire(parameter.max)}
     spec = _filled(
         parameterId=name,
-        **{f"{parameter.type}ValueSpec": values},
-        scaleType=_SCALES.get(parameter.scale or ""),
+        **{f"{kind}ValueSpec": values},
+        scaleType=None if kind == "categorical" else _SCALES.get(parameter.scale or ""),
         conditionalParameterSpecs=[
             {
-                _CONDITIONS[parameter.type]: {"values": list(map(wire, condition.when))},
-                "parameterSpec": _parameter(*child),
+                _CONDITIONS[kind]: {"values": list(map(wire, condition.when))},
+                "parameterSpec": _parameter(*child, has_wrapper),
             }
             for condition in parameter.conditional
             for child in condition.parameters.items()
@@ -91,10 +103,10 @@ def _parameter(name: str, parameter: Parameter) -> Body:
     return dict(_merged(spec, parameter.vertex))
 
 
-def _tuning(search: Search) -> Body:
+def _tuning(search: Search, has_wrapper: bool) -> Body:
     study = _filled(
         metrics=[{"metricId": search.metric, "goal": search.goal.upper()}],
-        parameters=[_parameter(*entry) for entry in search.parameters.items()],
+        parameters=[_parameter(*entry, has_wrapper) for entry in search.parameters.items()],
         algorithm=_ALGORITHMS.get(search.algorithm),
         measurementSelectionType=f"{search.measurement.upper()}_MEASUREMENT",
     )
@@ -109,9 +121,10 @@ def _tuning(search: Search) -> Body:
 def render(job: Job, resolved: Resolved) -> Body:
     """A HyperparameterTuningJob if the job has a search, and a CustomJob if not."""
     spec = _job_spec(job, resolved)
+    has_wrapper = all(uses_wrapper(job, pool) for pool in job.replica_pools())
     return _filled(
         displayName=job.name,
-        **(_tuning(job.search) | {"trialJobSpec": spec} if job.search else {"jobSpec": spec}),
+        **(_tuning(job.search, has_wrapper) | {"trialJobSpec": spec} if job.search else {"jobSpec": spec}),
         labels=job.labels | ({RUN_LABEL: resolved.run_id} if resolved.run_id else {}),
         encryptionSpec=job.vertex.get("encryptionSpec"),
     )

@@ -127,6 +127,8 @@ def _syntax_problem(error: Exception, text: str, source: str) -> Problem:
         cause = "a tab indents this line, and YAML takes only spaces"
     elif re.search("[\u201c\u201d]", line):
         cause = "it has curly quotation marks; use straight ones"
+    elif "escape character" in cause:
+        cause += "; put a pattern in single quotes, or in JSON double each backslash"
     elif re.search(r"\$\{|\{\{|: *[\[{][A-Z]", line):
         cause += "; quote a value that holds a placeholder"
     return Problem(f"cannot be read: {cause}. The line is: {line.strip()[:80]}", "", source, number + 1)

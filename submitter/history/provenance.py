@@ -14,6 +14,7 @@ from submitter.history.snapshot import OwnFiles
 from submitter.history.store import Store
 from submitter.job.model import Job
 from submitter.job.state import Provenance, Run
+from submitter.safe_text import some
 
 RemoteFingerprint = Callable[[str], str | None]
 _MOST_HASHED_BYTES = 512 * 2**20
@@ -91,7 +92,7 @@ def code_changes(run: Run, job: Job, store: Store) -> Iterator[str]:
     elif job.source and (kept := snapshot.of_run(run, store.home)):
         own = OwnFiles(store.folder(run.id))
         if names := kept.edits(job.source, own):
-            yield f"{snapshot.some(names)} changed"
+            yield f"{some(names)} changed"
     if then.version and job.primary.program.is_trainer and then.version != own_version():
         yield f"the trainer was version {then.version}, and is now {own_version()}"
 

@@ -188,7 +188,3 @@ class OwnFiles:
         self.names = {*(self.names or ()), *names}
         with contextlib.suppress(OSError):  # a full disk is told elsewhere
             self._path.write_text(json.dumps(sorted(self.names)))
-
-
-def some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from submitter.job import hardware_checks
+from submit_trainer.runtime.adapter.templates import names_in
+from submitter.job import hardware_checks, program_checks
 from submitter.job.arguments import flag_value
 from submitter.job.fields import suggestion
 from submitter.job.findings import Finding, KeyPath, path_of, warning
@@ -119,7 +120,9 @@ def _programs(job: Job) -> Iterator[Finding]:
             yield Finding(path_of(job, pool, "args"), "Vertex takes at most 100,000 characters of arguments.")
         for index, word in enumerate(pool.args):
             flag = word.partition("=")[0]
-            if flag.startswith("--") and flag[2:] in tuned:
+            if any(flag.lstrip("-") in names_in(text) for text in pool.args[index : index + 2]):
+                continue  # as in --rate={{rate}}
+            if flag.startswith("--") and flag[2:] in [*tuned, *job.fixed]:
                 yield Finding(path_of(job, pool, "args", index), f"{flag} is both fixed here and tuned. Keep one.")
             elif flag.startswith("--") and flag.lstrip("-") in {name.lstrip("-") for name in job.inputs}:
                 yield Finding(path_of(job, pool, "args", index), f"{flag} is set here and by inputs. Keep one.")
@@ -159,7 +162,7 @@ def _layout(job: Job) -> Iterator[Finding]:
             yield warning(("search", "parallel_trials"), f"is more than all {search.max_trials} trials.")
         if search.algorithm == "grid":
             for name, parameter in walk(search.parameters):
-                if not parameter.values and parameter.bounds[1] - parameter.bounds[0] > _MAX_GRID_AXIS:
+                if not parameter.choices and parameter.bounds[1] - parameter.bounds[0] > _MAX_GRID_AXIS:
                     yield Finding(
                         ("search", "parameters", name),
                         f"a grid's axis has at most {_MAX_GRID_AXIS:,} values.",
@@ -169,5 +172,5 @@ def _layout(job: Job) -> Iterator[Finding]:
 
 
 def check(job: Job) -> list[Finding]:
-    rules = (names, _labels, _programs, _layout, hardware_checks.check, _what_each_program_needs)
+    rules = (names, _labels, _programs, _layout, hardware_checks.check, _what_each_program_needs, program_checks.check)
     return list(dict.fromkeys(finding for rule in rules for finding in rule(job)))

@@ -87,3 +87,13 @@ def as_pace(figures: object) -> Pace | None:
         return None if figures is None else _readers()[1].validate_python(figures)
     except ValidationError:
         return None
+
+
+def as_remark(figure: object) -> str | None:
+    """What the wrapper had to say of a trial."""
+    return figure if isinstance(figure, str) else None
+
+
+def as_metrics(figures: object) -> dict[str, float | None]:
+    named = figures.items() if isinstance(figures, dict) else ()
+    return {str(name): value for name, value in named if value is None or isinstance(value, int | float)}

@@ -3,6 +3,11 @@
 import re
 from dataclasses import dataclass
 
+_CAPABILITIES = {
+    "K80": 37, "P100": 60, "P4": 61, "V100": 70, "T4": 75, "A100": 80, "A100_80GB": 80, "L4": 89,
+    "H100": 90, "H100_MEGA": 90, "H200": 90, "B200": 100, "GB200": 100, "RTX_PRO_6000": 120,
+}  # fmt: skip
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -12,6 +17,11 @@ class Gpu:
     ends: str = ""
     successor: str = ""
     runs_rapids: bool = True
+
+    @property
+    def capability(self) -> int:
+        """CUDA's compute capability, as in sm_75."""
+        return _CAPABILITIES[self.short]
 
 
 def _regions(text: str) -> tuple[str, ...]:

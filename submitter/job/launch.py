@@ -4,12 +4,14 @@ It is pure, and every backend and the dry run use it, so a rehearsal cannot drif
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from submit_trainer.runtime import environment
+from submit_trainer.runtime.adapter import command_line
+from submitter.job import adapting, scripts
 from submitter.job.arguments import as_word, dashed, flag_value, with_flag
 from submitter.job.model import Job, Replicas
-from submitter.job.space import Point, active
+from submitter.job.space import Point, active, as_text
 
 JOB_DIR_FLAG = "--job-dir"
 KEY_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
@@ -26,6 +28,7 @@ class Resolved:
     inputs: Mapping[str, str] = field(default_factory=dict)
     secrets: Mapping[str, str] = field(default_factory=dict)
     is_rehearsal: bool = False  # on the user's own machine, whatever hardware the job asks for
+    wants_survey: bool = False  # preflight has the wrapper say what the program wrote
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,11 @@ class Paths:
     def logs(self) -> str:
         return f"{self.folder}/logs"
 
+    @property
+    def work(self) -> str:
+        """Where the local backend keeps the rest of what a trial with a working folder of its own wrote."""
+        return f"{self.folder}/work"
+
     def set_aside(self, attempt: int) -> dict[str, str]:
         """Where an attempt's files go when another follows it. Only the checkpoints carry over."""
         return {f"{self.folder}/{name}": f"{self.folder}/attempt-{attempt}/{name}" for name in ("model", "logs")}
@@ -76,7 +84,7 @@ def tuned_flags(job: Job, point: Point) -> dict[str, str]:
     if not job.search:
         return {dashed(name): str(value) for name, value in point.items()}
     return {
-        dashed(name): str(float(point[name]) if parameter.type in ("discrete", "double") else point[name])
+        dashed(name): as_text(float(point[name]) if parameter.type in ("discrete", "double") else point[name])
         for name, parameter in active(job.search.parameters, point)
     }
 
@@ -89,12 +97,33 @@ def tuned_words(job: Job, point: Point | None) -> list[str]:
 
 
 def _fixed_args(job: Job, pool: Replicas, inputs: Mapping[str, str]) -> list[str]:
-    """With each input's flag pointing at where the backend has put it."""
-    args = pool.args
+    """With each input's flag pointing at where the backend has put it, and then the parameters that are not tuned."""
+    args, placed = pool.args, adapting.placed_names(job, pool)
     for flag, location in inputs.items():
-        if flag_value(args, flag) == flag_value(job.primary.args, flag):  # a pool's own data path stays its own
+        if flag.lstrip("-") in placed:
+            args = [*args, as_word(flag, location)]
+        elif flag_value(args, flag) == flag_value(job.primary.args, flag):  # a pool's own data path stays its own
             args = with_flag(args, flag, location)
-    return args
+    fixed = {name: adapting.fixed_value(text) for name, text in job.fixed.items() if text != adapting.ABSENT}
+    return [*args, *(as_word(name, as_text(value)) for name, value in fixed.items())]
+
+
+def _fixed_line(job: Job, pool: Replicas, inputs: Mapping[str, str]) -> tuple[list[str], list[str]]:
+    command, args = pool.command, pool.args
+    if adapting.appended_names(job, pool) or any(word.startswith("--") and word != "--" for word in args):
+        command, args = scripts.handing_flags_on(command, args)
+    return command, _fixed_args(job, replace(pool, program=replace(pool.program, args=args)), inputs)
+
+
+def _program_variables(job: Job, pool: Replicas, resolved: Resolved) -> dict[str, str]:
+    """The config's own variables. Those with a template travel in the wrapper's instructions."""
+    is_managed = not resolved.is_rehearsal and not job.steered
+    makes_whole = is_managed and adapting.whole_number_lists(job) and adapting.uses_wrapper(job, pool)
+    if not (adapting.needs(job, pool) or makes_whole or resolved.wants_survey):
+        return pool.env
+    instructions = adapting.instructions(job, pool)
+    plain = {name: text for name, text in pool.env.items() if name not in instructions.env}
+    return plain | {environment.INSTRUCTIONS: instructions.as_text()}
 
 
 def _gpu_variables(pool: Replicas, resolved: Resolved) -> dict[str, str]:
@@ -115,8 +144,9 @@ def _trial_variables(job: Job, attempt: TrialAttempt) -> dict[str, str]:
 
 def launch(job: Job, pool: Replicas, resolved: Resolved, attempt: TrialAttempt | None = None) -> Launch:
     """With no attempt, it is what Vertex is given for a job that it runs by itself."""
-    image, command = resolved.images.get(pool.image, pool.image), pool.program.container_command
-    args, env = _fixed_args(job, pool, resolved.inputs), _gpu_variables(pool, resolved) | pool.env
+    image, (own_command, args) = resolved.images.get(pool.image, pool.image), _fixed_line(job, pool, resolved.inputs)
+    command = replace(pool.program, command=own_command).container_command
+    env = _gpu_variables(pool, resolved) | _program_variables(job, pool, resolved)
     if attempt is None:
         return Launch(image, command, args, env, None)
     where = paths(job, resolved.output, resolved.run_id, attempt)
@@ -126,3 +156,15 @@ def launch(job: Job, pool: Replicas, resolved: Resolved, attempt: TrialAttempt |
     if resolved.is_rehearsal and job.output and flag_value(args, JOB_DIR_FLAG) == job.output:
         args = with_flag(args, JOB_DIR_FLAG, where.folder)  # as AI Platform passed it, and never the real bucket
     return Launch(image, command, [*args, *tuned_words(job, attempt.parameters)], env, where)
+
+
+def as_received(job: Job, pool: Replicas, point: Point, inputs: Mapping[str, str]) -> list[str]:
+    """The command line once the wrapper has rewritten it, with the trial's folders left as templates."""
+    command, args = _fixed_line(job, pool, inputs)
+    words = [*command, *args, *tuned_words(job, point)]
+    if not adapting.needs(job, pool):
+        return words
+    instructions = adapting.instructions(job, pool)
+    fixed, given = command_line.take_apart(words, instructions)
+    values = {"trial": "1"} | dict(command_line.template_values(given, instructions, fixed))
+    return command_line.put_together(fixed, given, values, instructions)[0]

@@ -1,20 +1,25 @@
 """The job: what to run, on which machines, and where its results go."""
 
+import re
 import shlex
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
+from submit_trainer.runtime.adapter.instructions import DEFAULT_FLAG_STYLE
+from submit_trainer.runtime.adapter.templates import names_in
 from submitter.job import hardware
 from submitter.job.fields import ConfigModel, Lowered, Seconds, Texts, Whole, Words, listed, lower
+from submitter.job.metrics import Metric
 from submitter.job.program import Program, resolve
-from submitter.job.space import Search, usable_tag
+from submitter.job.space import Search, usable_name, usable_tag
 
 ROLES = ("primary", "workers", "servers", "evaluators")  # in the order of Vertex's worker pools
 DEFAULT_MACHINE = "n1-standard-4"
 DEFAULT_REGION = "us-central1"
 DEFAULT_TIMEOUT = 7 * 86_400.0  # Vertex's own
+NO_FLAGS = "none"  # as a flag style
 BackendName = Literal["local", "docker", "vertex"]
 
 
@@ -52,12 +57,20 @@ class Package(ConfigModel):
     module: str
 
 
+def _split(line: str) -> list[str]:
+    """As a shell would, but a template with spaces inside its braces stays one word."""
+    spaced = {found: found.replace(" ", "\0") for found in re.findall(r"\{\{ +[^{}\s]+ +\}\}", line)}
+    for found, joined in spaced.items():
+        line = line.replace(found, joined)
+    return [word.replace("\0", " ") for word in shlex.split(line)]
+
+
 def _command(value: Any) -> Any:
-    return shlex.split(value) if isinstance(value, str) else value
+    return _split(value) if isinstance(value, str) else value
 
 
 def _arguments(value: Any) -> Any:
-    return shlex.split(value) if isinstance(value, str) and value.startswith("-") else listed(value)
+    return _split(value) if isinstance(value, str) and value.startswith("-") else listed(value)
 
 
 _WORDS_SCHEMA = WithJsonSchema({"type": ["array", "string"], "items": {"type": ["string", "number"]}})
@@ -167,16 +180,26 @@ class Job(ConfigModel):
     image: str | None = None
     """rapids, tensorflow or cpu, which are built for you; or an image URI."""
     base_image: str | None = None
-    """What a built image starts from. It needs Python 3.11 or 3.12."""
+    """What a built image starts from. Your program runs on its Python, 3.11 or later, and sees its packages."""
     builder: Annotated[Literal["auto", "docker", "cloud"], Lowered] = "auto"
     """What builds the image for Vertex. auto is Docker where an engine builds linux/amd64, and else Cloud Build."""
     command: Command = []
     """Default: the built-in trainer, or the image's own entry point."""
     args: Arguments = []
+    flag_style: str = DEFAULT_FLAG_STYLE
+    """How a parameter is added to the command line, such as "{{name}}={{value}}" for Hydra; or none."""
+    fixed: Texts = {}
+    """Parameters that have one value. They reach the program as tuned ones do."""
+    metrics: dict[str, Metric] = Field({}, max_length=100)
+    """Where to read each metric. A name that is not listed comes through hypertune."""
+    outputs: Words = []
+    """Files, folders or patterns in the working folder, which are copied into the model folder when a trial ends."""
     source: str | None = None
     """Your code's folder, relative to the config. Runs start in it."""
     requirements: str | None = None
-    """A requirements file or pyproject.toml to install in the image."""
+    """A requirements file, uv.lock, poetry.lock, pyproject.toml or setup.py. Default: the one in `source`."""
+    system_packages: Words = []
+    """apt packages for the image."""
     dockerfile: str | None = None
     """Builds the image instead of ours."""
     package: Package | None = None
@@ -211,6 +234,36 @@ class Job(ConfigModel):
     vertex: dict[str, Any] = {}
     """Any other CustomJobSpec field, or encryptionSpec, passed on untouched."""
 
+    @field_validator("flag_style")
+    @classmethod
+    def _places_a_value(cls, style: str) -> str:
+        if lower(style) == NO_FLAGS:
+            return NO_FLAGS
+        shlex.split(style)
+        if set(names_in(style)) - {"name"} != {"value"}:
+            raise ValueError('should hold {{value}}, and no other template than {{name}}, as "{{name}}={{value}}" does')
+        return style
+
+    @field_validator("fixed")
+    @classmethod
+    def _usable_names(cls, values: dict[str, str]) -> dict[str, str]:
+        return {usable_name(name): value for name, value in values.items()}
+
+    @field_validator("metrics")
+    @classmethod
+    def _usable_tags(cls, metrics: dict[str, Metric]) -> dict[str, Metric]:
+        return {usable_tag(name): metric for name, metric in metrics.items()}
+
+    @field_validator("system_packages")
+    @classmethod
+    def _package_names(cls, names: list[str]) -> list[str]:
+        for name in names:
+            if not re.fullmatch(r"[a-z0-9][-+.a-z0-9]+(:\w+)?(=[-+.:~*\w]+)?", name):
+                raise ValueError(
+                    f"{name!r} is not an apt package's name. List one in each item, as in [ffmpeg, libgl1]"
+                )
+        return names
+
     @property
     def location(self) -> str:
         return self.region or DEFAULT_REGION
@@ -219,6 +272,11 @@ class Job(ConfigModel):
     def metric(self) -> str | None:
         watched = self.search or self.recurring
         return watched.metric if watched else None
+
+    @property
+    def followed_metric(self) -> str | None:
+        """The one that gives a trial its value. None leaves it to the first that the program reports."""
+        return self.metric or next(iter(self.metrics), None)
 
     @property
     def sign(self) -> int:

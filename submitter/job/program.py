@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
+from submit_trainer.runtime.adapter import templates
+from submit_trainer.runtime.adapter.instructions import DEFAULT_FLAG_STYLE
 from submit_trainer.training import flags
 from submitter.job.arguments import dashed, flag_value, flags_in, with_flag
 from submitter.job.findings import Finding
@@ -42,9 +44,16 @@ class Program:
         return False
 
     @property
+    def names_wrapper(self) -> bool:
+        """The user has put the wrapper in front, for an image that `submit build` pushed."""
+        return self.command[:1] == [WRAPPER]
+
+    @property
     def container_command(self) -> list[str]:
         """In an image of ours the wrapper runs the user's command, to gather its reports and usage."""
-        return [WRAPPER, *self.command] if self.command and self.has_wrapper else self.command
+        return (
+            [WRAPPER, *self.command] if self.command and self.has_wrapper and not self.names_wrapper else self.command
+        )
 
     @property
     def inputs(self) -> dict[str, str]:
@@ -94,7 +103,7 @@ def _trainer_image(job: "Job", args: list[str], *, has_gpu: bool) -> str:
     choices = [args]
     for name, parameter in walk(job.search.parameters) if job.search else ():
         if dashed(name) in ("--model-type", _NAME_FLAG):
-            choices = [with_flag(words, dashed(name), str(value)) for words in choices for value in parameter.values]
+            choices = [with_flag(words, dashed(name), str(value)) for words in choices for value in parameter.choices]
     given = [*flags_in(args), *_tuned_flags(job)]
     for words in choices:
         model = flags.model_type_for(flag_value(words, "--model-type"), flag_value(words, _NAME_FLAG), given)
@@ -116,11 +125,30 @@ def _speaks_to_the_trainer(job: "Job", args: list[str]) -> bool:
     return is_its_metric and {*fixed, *_tuned_flags(job)} <= flags.known_flags()
 
 
+def _wants_wrapper(job: "Job", words: list[str]) -> bool:
+    """Whether to add it to the user's own Dockerfile, which is otherwise built just as it is."""
+    parameters = dict(walk(job.search.parameters)) if job.search else {}
+    known = {
+        *templates.BUILT_IN,
+        *parameters,
+        *job.fixed,
+        *job.inputs,
+        *([job.recurring.flag] if job.recurring else []),
+    }
+    has_templates = known.intersection(templates.names_in(*words, *job.env.values()))
+    is_rewritten = job.flag_style != DEFAULT_FLAG_STYLE or job.fixed or has_templates
+    has_new_types = any(
+        each.type == "switch" or (each.type == "integer" and each.choices) for each in parameters.values()
+    )
+    is_steered = job.steered and job.backend in (None, "vertex")
+    return bool(is_steered or job.metrics or job.outputs or is_rewritten or has_new_types)
+
+
 def resolve(
     job: "Job", image: str | None, command: list[str], args: list[str], package: "Package | None", *, has_gpu: bool
 ) -> Program:
     is_built = (image is None or image in BUILT_IN_IMAGES) and not package
-    has_wrapper = is_built and not job.dockerfile
+    has_wrapper = is_built and (not job.dockerfile or _wants_wrapper(job, [*command, *args]))
     if command or package or (is_built and job.dockerfile):
         image = image or ("rapids" if has_gpu and not command else "cpu")
         return Program(image, command, args, job.inputs, is_built, has_wrapper)

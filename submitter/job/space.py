@@ -1,8 +1,10 @@
 """What a search tunes, and how."""
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
@@ -10,9 +12,19 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 from submit_trainer.runtime.hypertune_format import RESERVED_TAGS
 from submitter.job.fields import ConfigModel, Lowered, Whole, listed, lower
 
-Value = int | float | str
+Value = bool | int | float | str
 Point = dict[str, Value]
-_TYPE_NAMES = {"int": "integer", "float": "double", "category": "categorical", "choice": "categorical"}
+_TYPE_NAMES = {
+    "int": "integer",
+    "float": "double",
+    "category": "categorical",
+    "choice": "categorical",
+    "bool": "switch",
+    "boolean": "switch",
+    "flag": "switch",
+}
+_MOST_CHOICES = 1000  # Vertex's limit for a discrete parameter
+_TRUTHS = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
 
 
 def _number(value: Any) -> int | float:
@@ -26,18 +38,39 @@ def _number(value: Any) -> int | float:
     return int(number) if number.is_integer() and abs(number) < 2**63 else number
 
 
+def _truth(value: Any) -> bool:
+    if str(value).lower() not in _TRUTHS:
+        raise ValueError(f"should be true or false, not {value!r}")
+    return _TRUTHS[str(value).lower()]
+
+
+def as_text(value: Value) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+@functools.lru_cache(maxsize=64)
+def _steps(low: float, high: float, step: float) -> tuple[int | float, ...]:
+    """In decimal, so that steps of 0.1 give 0.3 and not 0.30000000000000004."""
+    start, end, stride = (Decimal(str(number)) for number in (low, high, step))
+    count = min(int((end - start) / stride), _MOST_CHOICES)
+    return tuple(_number(start + stride * index) for index in range(count + 1))
+
+
+Listed = Annotated[list[int | float | str], BeforeValidator(listed)]
 Number = Annotated[int | float, BeforeValidator(_number)]
 
 
 class Parameter(ConfigModel):
     type: Annotated[
-        Literal["integer", "double", "discrete", "categorical"],
+        Literal["integer", "double", "discrete", "categorical", "switch"],
         BeforeValidator(lambda name: _TYPE_NAMES.get(str(lower(name)), lower(name))),
     ]
     min: Number | None = None
     max: Number | None = None
-    values: Annotated[list[Value], BeforeValidator(listed)] = []
-    """Numbers for a discrete parameter, texts for a categorical one."""
+    step: Number | None = None
+    """Only min, min + step and so on are tried."""
+    values: Listed = []
+    """Whole numbers for an integer, any numbers for a discrete parameter, and texts for a categorical one."""
     scale: Annotated[Literal["linear", "log", "reverse_log"] | None, Lowered] = None
     conditional: Annotated[list["Condition"], BeforeValidator(listed)] = []
     """Parameters that exist only for some of this one's values."""
@@ -47,7 +80,8 @@ class Parameter(ConfigModel):
     @field_validator("values")
     @classmethod
     def _typed_values(cls, values: list[Value], info: ValidationInfo) -> list[Value]:
-        typed = sorted(map(_number, values)) if info.data.get("type") == "discrete" else list(map(str, values))
+        are_numbers = info.data.get("type") in ("discrete", "integer")
+        typed = sorted(map(_number, values)) if are_numbers else list(map(str, values))
         if len(set(typed)) < len(typed):
             raise ValueError("lists a value twice")
         return list(typed)
@@ -55,26 +89,49 @@ class Parameter(ConfigModel):
     @field_validator("conditional")
     @classmethod
     def _typed_conditions(cls, conditions: list["Condition"], info: ValidationInfo) -> list["Condition"]:
-        convert = str if info.data.get("type") == "categorical" else _number
+        converters: dict[object, Callable[[Any], Value]] = {"categorical": str, "switch": _truth}
+        convert = converters.get(info.data.get("type"), _number)
         return [c.model_copy(update={"when": [convert(value) for value in c.when]}) for c in conditions]
+
+    def _check_range(self) -> None:
+        if self.min is None or self.max is None or self.values:
+            either = "either min and max, or values" if self.type == "integer" else "min and max, and no values"
+            raise ValueError(f"the type {self.type} takes {either}")
+        if self.min > self.max:
+            raise ValueError(f"min ({self.min}) is above max ({self.max})")
+        if self.type == "integer" and not (isinstance(self.min, int) and isinstance(self.max, int)):
+            raise ValueError("an integer's min and max must be whole numbers; or make it a double")
+        if self.step is None:
+            return
+        if self.step <= 0 or (self.type == "integer" and not isinstance(self.step, int)):
+            raise ValueError("step must be above 0, and a whole number for an integer")
+        if self.step > self.max - self.min + 1e-12 and self.max > self.min:
+            raise ValueError(f"step ({self.step}) is larger than the whole range, so only min would be tried")
+        if self.scale in ("log", "reverse_log"):
+            raise ValueError("equal steps do not go with a log scale. List the values instead")
+
+    def _check_list(self) -> None:
+        if self.type == "switch" and (self.values or (self.min, self.max, self.step) != (None, None, None)):
+            raise ValueError("a switch is on or off, and takes no values, min, max or step")
+        if not self.choices or (self.min, self.max, self.step) != (None, None, None):
+            raise ValueError(f"the type {self.type} takes values, and no min or max")
+        if self.type == "integer" and not all(isinstance(value, int) for value in self.values):
+            raise ValueError("an integer's values must be whole numbers; or make it discrete")
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if self.type in ("integer", "double"):
-            if self.min is None or self.max is None or self.values:
-                raise ValueError(f"the type {self.type} takes min and max, and no values")
-            if self.min > self.max:
-                raise ValueError(f"min ({self.min}) is above max ({self.max})")
-            if self.type == "integer" and not (isinstance(self.min, int) and isinstance(self.max, int)):
-                raise ValueError("an integer's min and max must be whole numbers; or make it a double")
-        elif not self.values or self.min is not None or self.max is not None:
-            raise ValueError(f"the type {self.type} takes values, and no min or max")
-        if self.type == "categorical" and self.scale:
-            raise ValueError("a categorical parameter has no scale")
-        if self.type == "discrete":
-            gaps = (float(b) - float(a) for a, b in itertools.pairwise(self.values))
-            if len(self.values) > 1000 or any(gap < 1e-10 for gap in gaps):
-                raise ValueError("Vertex takes at most 1,000 discrete values, at least 1e-10 apart")
+        is_listed_integer = self.type == "integer" and self.values and self.min is None and self.max is None
+        if self.type in ("integer", "double") and not is_listed_integer:
+            self._check_range()
+        else:
+            self._check_list()
+        if not self.is_ordered and self.scale:
+            raise ValueError(f"a {self.type} parameter has no scale")
+        if self.is_ordered:
+            gaps = (float(b) - float(a) for a, b in itertools.pairwise(self.choices))
+            if len(self.choices) > _MOST_CHOICES or any(gap < 1e-10 for gap in gaps):
+                advice = ". Take larger steps, or leave step out" if self.step else ""
+                raise ValueError(f"Vertex takes at most 1,000 discrete values, at least 1e-10 apart{advice}")
         if self.scale in ("log", "reverse_log") and self.bounds[0] <= 0:
             raise ValueError(f"a {self.scale} scale needs every value to be above 0")
         if self.conditional and self.type == "double":
@@ -85,8 +142,22 @@ class Parameter(ConfigModel):
         return self
 
     @property
+    def is_ordered(self) -> bool:
+        return self.type not in ("categorical", "switch")
+
+    @property
+    def choices(self) -> list[Value]:
+        """Every value that it takes. Empty for a range with no step."""
+        if self.type == "switch":
+            return [False, True]
+        if self.step is None or self.min is None or self.max is None or (self.type, self.step) == ("integer", 1):
+            return list(self.values)
+        steps = _steps(self.min, self.max, self.step)
+        return list(map(float, steps) if self.type == "double" else steps)
+
+    @property
     def bounds(self) -> tuple[float, float]:
-        """Of any parameter but a categorical one."""
+        """Of an ordered parameter."""
         if self.min is not None and self.max is not None:
             return self.min, self.max
         return float(self.values[0]), float(self.values[-1])
@@ -94,19 +165,20 @@ class Parameter(ConfigModel):
     @property
     def extremes(self) -> list[Value]:
         """The values worth checking: each listed one, or both ends of the range."""
-        return self.values or list(self.bounds)
+        choices = self.choices
+        return [choices[0], choices[-1]] if self.step and choices else choices or list(self.bounds)
 
     def allows(self, value: Value) -> bool:
-        if self.values:
-            return value in self.values
+        if self.choices:
+            return value in self.choices
         if isinstance(value, str) or (self.type == "integer" and value != int(value)):
             return False
         return self.bounds[0] <= value <= self.bounds[1]
 
     def restore(self, value: Any) -> Value:
         """A value from the wire, in this parameter's type."""
-        if self.type == "categorical":
-            return str(value)
+        if not self.is_ordered:
+            return _truth(value) if self.type == "switch" else str(value)
         return float(value) if self.type == "double" else _number(value)
 
     def children(self, value: Value) -> dict[str, "Parameter"]:
@@ -143,12 +215,17 @@ def first_point(parameters: Mapping[str, Parameter]) -> Point:
     return point
 
 
+def usable_name(name: str) -> str:
+    if not name or name.startswith("-") or "=" in name or any(map(str.isspace, name)):
+        raise ValueError(f"{name!r} cannot be a flag's name: leave out spaces, '=' and the leading dashes")
+    return name
+
+
 def _names(parameters: Mapping[str, Parameter]) -> set[str]:
     """Every name below, having checked that no trial could get one twice."""
     seen: set[str] = set()
     for name, parameter in parameters.items():
-        if not name or name.startswith("-") or "=" in name or any(map(str.isspace, name)):
-            raise ValueError(f"{name!r} cannot be a flag's name: leave out spaces, '=' and the leading dashes")
+        usable_name(name)
         branches = [(set(c.when), _names(c.parameters)) for c in parameter.conditional]
         below = {child for _, names in branches for child in names}
         twice = (seen & (below | {name})) | (below & {name})
@@ -162,7 +239,7 @@ def _names(parameters: Mapping[str, Parameter]) -> set[str]:
 
 class Search(ConfigModel):
     metric: str
-    """The tag under which the program reports through hypertune."""
+    """A name under `metrics`, or the tag under which the program reports through hypertune."""
     goal: Annotated[Literal["maximize", "minimize"], Lowered] = "maximize"
     max_trials: Whole = Field(ge=1, lt=2**31)
     parallel_trials: Whole = Field(1, ge=1, lt=2**31)
@@ -177,7 +254,7 @@ class Search(ConfigModel):
     """On Vertex: its own tuning job, or our loop with a CustomJob for each trial."""
     seed: Whole | None = Field(None, ge=0, lt=2**31)
     parameters: dict[str, Parameter] = Field(min_length=1)
-    """Each reaches the program as --NAME=VALUE."""
+    """Each reaches the program as --NAME=VALUE, unless `flag_style` or a {{NAME}} says otherwise."""
     vertex: dict[str, Any] = {}
     """Any other StudySpec field, passed on untouched."""
 
@@ -196,9 +273,13 @@ class Search(ConfigModel):
     def _is_possible(self) -> Self:
         if (self.max_failed_trials or 0) > self.max_trials:
             raise ValueError(f"{self.max_failed_trials} failed trials are allowed, of only {self.max_trials}")
-        doubles = [name for name, parameter in walk(self.parameters) if parameter.type == "double"]
+        doubles = [
+            name for name, parameter in walk(self.parameters) if parameter.type == "double" and not parameter.step
+        ]
         if self.algorithm == "grid" and doubles:
-            raise ValueError(f"a grid cannot cover the double {doubles[0]}: list its values as discrete")
+            raise ValueError(
+                f"a grid cannot cover the double {doubles[0]}: give it a step, or list its values as discrete"
+            )
         return self
 
     @property
@@ -220,7 +301,7 @@ def usable_tag(tag: str) -> str:
 def grid_size(parameters: Mapping[str, Parameter]) -> int:
     size = 1
     for parameter in parameters.values():
-        choices = len(parameter.values) or int(parameter.bounds[1] - parameter.bounds[0]) + 1
+        choices = len(parameter.choices) or int(parameter.bounds[1] - parameter.bounds[0]) + 1
         branching = {value for condition in parameter.conditional for value in condition.when}
         size *= choices - len(branching) + sum(grid_size(parameter.children(value)) for value in branching)
     return size

@@ -209,6 +209,23 @@ class Run:
         return best_of(self.trials, self.job.sign)
 
     @property
+    def metric_names(self) -> list[str]:
+        """All that its trials have, if there is more than the one that gives their value."""
+        names = list(dict.fromkeys(name for trial in self.trials for name in trial.metrics))
+        return names if names[1:] or (self.job.followed_metric and self.job.followed_metric not in names) else []
+
+    @property
+    def tie_warning(self) -> str | None:
+        valued = [trial for trial in self.trials if trial.state in ("succeeded", "stopped") and trial.value is not None]
+        points = {repr(trial.parameters) for trial in valued}
+        if not self.job.search or len(points) < 2 or len({trial.value for trial in valued}) > 1:
+            return None
+        return (
+            f"all {len(valued)} trials tie at {valued[0].value:.6g}, so none is better than another. Either the "
+            f"parameters do not reach the program, or they do not change {self.job.metric}."
+        )
+
+    @property
     def trial_jobs(self) -> dict[str, int]:
         """Of a steered job: the number of each CustomJob, and its trial."""
         return {

@@ -7,7 +7,7 @@ from submit_trainer.runtime.errors import InputError as FlagError
 from submit_trainer.training import flags
 from submitter.job import hardware
 from submitter.job.findings import Finding, KeyPath, path_of, warning
-from submitter.job.launch import Resolved, TrialAttempt, launch
+from submitter.job.launch import as_received
 from submitter.job.model import Job, Replicas
 from submitter.job.program import BUILT_IN_IMAGES
 from submitter.job.space import Parameter, Point, active, first_point
@@ -21,7 +21,7 @@ def _corners(parameters: Mapping[str, Parameter]) -> Iterator[Point]:
         # A double's ends may be whole numbers, and nothing between them is.
         between = (
             [parameter.bounds[0] + (parameter.bounds[1] - parameter.bounds[0]) / math.pi]
-            if parameter.type == "double"
+            if parameter.type == "double" and not parameter.step
             else []
         )
         for value in dict.fromkeys([*parameter.extremes, *branching, *between]):
@@ -92,10 +92,9 @@ def _machine_fit(job: Job, pool: Replicas, options: flags.Options) -> Iterator[F
 
 
 def check(job: Job, pool: Replicas) -> Iterator[Finding]:
-    resolved = Resolved(inputs=job.primary.program.inputs)
     for point in _points(job):
         try:
-            options = flags.parse(launch(job, pool, resolved, TrialAttempt(1, 1, point)).args)
+            options = flags.parse(as_received(job, pool, point, job.primary.program.inputs))
         except FlagError as error:
             path = _blamed(job, pool, str(error))
             if pool.program.is_trainer:

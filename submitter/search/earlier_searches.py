@@ -1,6 +1,10 @@
 """Starting from an earlier search: learning from its trials, or running its winner again."""
 
+import json
+from typing import Any
+
 from submitter.errors import InputError
+from submitter.job import adapting
 from submitter.job.arguments import with_flag
 from submitter.job.launch import tuned_flags
 from submitter.job.model import Job
@@ -27,12 +31,26 @@ def results_of(earlier: Run, job: Job, is_managed: bool, listener: Listener) -> 
     return results
 
 
+def _as_fixed(job: Job, earlier: Job, point: Point) -> dict[str, Any]:
+    """The point under `fixed`, and the search's metric first, which makes it the run's value."""
+    texts = {flag.lstrip("-"): text for flag, text in tuned_flags(earlier, point).items()}
+    # A category such as 64 is quoted, so that it stays text.
+    quoted = {name: json.dumps(value) for name, value in point.items() if isinstance(value, str)}
+    tuned = {name for name, _ in walk(earlier.search.parameters)} if earlier.search else set()
+    return {
+        "fixed": job.fixed | texts | quoted | dict.fromkeys(sorted(tuned - set(point)), adapting.ABSENT),
+        "metrics": dict(sorted(job.metrics.items(), key=lambda item: item[0] != earlier.metric)),
+    }
+
+
 def winner_as_job(job: Job, earlier: Run) -> Job:
     """The job as a single run, with the earlier search's best parameters as fixed flags."""
     best = earlier.best
     if best is None or not best.parameters:
         raise InputError(f"{earlier.id} has no best trial with parameters to run again.")
-    flags = tuned_flags(earlier.job, best.parameters)
+    flags, changes = tuned_flags(earlier.job, best.parameters), {}
+    if any(adapting.needs(each, each.primary) for each in (job, earlier.job)):  # the wrapper must place them again
+        flags, changes = {}, _as_fixed(job, earlier.job, best.parameters)
 
     def fixed(args: list[str]) -> list[str]:
         for flag, value in flags.items():
@@ -44,7 +62,7 @@ def winner_as_job(job: Job, earlier: Run) -> Job:
         for role, pool in job.pools
         if pool and pool.args is not None
     }
-    changes = {
+    changes |= {
         "args": fixed(job.args),
         "pools": job.pools.model_copy(update=own),
         "search": None,

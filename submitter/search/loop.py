@@ -180,7 +180,7 @@ class Loop:
 
     def _watch(self, trial: Trial) -> _Watch:
         if trial.id not in self._watches:
-            self._watches[trial.id] = _Watch(Tally(self._run.job.metric))
+            self._watches[trial.id] = _Watch(Tally(self._run.job.followed_metric))
         return self._watches[trial.id]
 
     def _attach(self, trial: Trial, started: Started) -> None:

@@ -79,6 +79,7 @@ class Exit:
     error: str | None = None  # what to say of any outcome but success
     tail: str = ""  # its last log lines, each after a line break
     billed_seconds: float = 0.0
+    silence: str | None = None  # why the wrapper found no value, if it was to read one
 
 
 @dataclass(frozen=True)

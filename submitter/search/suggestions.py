@@ -9,17 +9,17 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from submitter.job.space import Parameter, Point, Search, Value
+from submitter.job.space import Parameter, Point, Search, Value, as_text
 from submitter.search.sampler import RankGPSampler
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
 def _distribution(parameter: Parameter) -> BaseDistribution:
-    if parameter.type == "categorical":
-        return CategoricalDistribution(parameter.values)
-    if parameter.type == "discrete":  # by position, which keeps their order
-        return IntDistribution(0, len(parameter.values) - 1)
+    if not parameter.is_ordered:
+        return CategoricalDistribution(parameter.choices)
+    if parameter.choices:  # by position, which keeps their order
+        return IntDistribution(0, len(parameter.choices) - 1)
     (low, high), log = parameter.bounds, parameter.scale in ("log", "reverse_log")
     return (
         IntDistribution(int(low), int(high), log) if parameter.type == "integer" else FloatDistribution(low, high, log)
@@ -33,19 +33,20 @@ def _mirrored(parameter: Parameter, value: Any) -> Value:
 
 
 def _decode(parameter: Parameter, raw: Any) -> Value:
-    if parameter.values:
-        return parameter.values[raw] if parameter.type == "discrete" else str(raw)
+    if parameter.choices:
+        return parameter.choices[raw] if parameter.is_ordered else parameter.restore(raw)
     return _mirrored(parameter, raw)
 
 
 def _encode(parameter: Parameter, value: Value | None) -> Value | None:
     """The nearest thing to this value in the space; None where there is nothing like it."""
-    if parameter.type == "categorical":
-        return str(value) if str(value) in parameter.values else None
+    choices = parameter.choices
+    if not parameter.is_ordered:
+        return next((choice for choice in choices if value is not None and as_text(choice) == as_text(value)), None)
     if not isinstance(value, int | float):
         return None
-    if parameter.type == "discrete":
-        return min(range(len(parameter.values)), key=lambda index: abs(float(parameter.values[index]) - value))
+    if choices:
+        return min(range(len(choices)), key=lambda index: abs(float(choices[index]) - value))
     return _mirrored(parameter, round(value) if parameter.type == "integer" else value)
 
 

@@ -18,10 +18,15 @@ def value_of(job: Job, curve: Curve) -> float | None:
 def _of_a_success(job: Job, trial: Trial, reports: Tally, end: Exit) -> Ending:
     if job.metric and reports.diverged:
         return Ending("failed", f"reported NaN or infinity as its last {job.metric}.")
+    if job.metric and trial.value is None and end.silence:
+        return Ending("failed", f"gave no {job.metric}: {end.silence}")
+    if job.metric and trial.value is None and job.metric in job.metrics:
+        return Ending("failed", f"gave no {job.metric}.{end.tail}")
     if job.metric and trial.value is None:
         others = ", ".join(map(repr, reports.other_tags))
         instead = f"; it reported {others}." if others else " through hypertune."
-        return Ending("failed", f"never reported {job.metric!r}{instead}{end.tail}")
+        advice = "" if others or job.primary.program.is_trainer else " `submit preflight` shows how else to read it."
+        return Ending("failed", f"never reported {job.metric!r}{instead}{advice}{end.tail}")
     return Ending("succeeded")
 
 

@@ -12,8 +12,10 @@ _LEAST_TRIALS = 8
 
 def position(parameter: Parameter, value: Value) -> float:
     """How far along its range a value lies, from 0 to 1, on the parameter's own scale."""
-    if parameter.values:
-        return parameter.values.index(value) / max(1, len(parameter.values) - 1) if value in parameter.values else 0.5
+    if parameter.choices:
+        return (
+            parameter.choices.index(value) / max(1, len(parameter.choices) - 1) if value in parameter.choices else 0.5
+        )
     (low, high), value = parameter.bounds, float(value)
     if low == high:
         return 0.5
@@ -34,11 +36,11 @@ def importance(run: Run) -> dict[str, float]:
     ranks, explained = normal_scores(np.array([score for _, score in scored])), {}
     for name, parameter in walk(run.job.search.parameters):
         values = [trial.parameters.get(name) for trial, _ in scored]
-        if parameter.type == "categorical" or None in values:
-            columns = [np.array([value == choice for value in values], float) for choice in {None, *parameter.values}]
+        if not parameter.is_ordered or None in values:
+            columns = [np.array([value == choice for value in values], float) for choice in {None, *parameter.choices}]
         else:
             columns = []
-        if parameter.type != "categorical":
+        if parameter.is_ordered:
             along = np.array([0.0 if value is None else position(parameter, value) for value in values])
             columns += [along, along**2]
         design = np.column_stack([np.ones(len(ranks)), *columns])
@@ -56,7 +58,7 @@ def edge_warnings(run: Run) -> list[str]:
     if best is None or run.job.search is None:
         return []
     for name, parameter in active(run.job.search.parameters, best.parameters):
-        if parameter.type != "categorical" and len(parameter.values) not in (1, 2):
+        if parameter.is_ordered and len(parameter.choices) not in (1, 2):
             along = position(parameter, best.parameters[name])
             if not 0.05 < along < 0.95:
                 end, (low, high) = "upper" if along > 0.5 else "lower", parameter.bounds

@@ -58,8 +58,8 @@ def _charts(run: Run) -> Iterator[Chart]:
         yield Chart("Timeline", seconds, charts.numeric("trial", [t.id for t, *_ in spans], whole=True), bars)
     for name, parameter in dict(walk(job.search.parameters)).items() if job.search and valued else ():
         tried = [(trial, trial.parameters[name], value) for trial, value in valued if name in trial.parameters]
-        if parameter.type == "categorical" or any(isinstance(x, str) for _, x, _ in tried):
-            names = list(dict.fromkeys(map(str, [*parameter.values, *(x for _, x, _ in tried)])))
+        if not parameter.is_ordered or any(isinstance(x, str) for _, x, _ in tried):
+            names = list(dict.fromkeys(map(str, [*parameter.choices, *(x for _, x, _ in tried)])))
             axis, marks = (
                 charts.categorical(name, names),
                 [dot(t, names.index(str(x)), y) for t, x, y in tried],
@@ -87,10 +87,14 @@ def render(run: Run) -> str:
         best=run.best,
         rerun=f"submit train --from-best {shlex.quote(run.id)}",
         created=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(run.created)),
-        warnings=[*analysis.edge_warnings(run), *(f"Trial {t.id}: {t.warning}" for t in doubtful[:3])],
+        warnings=[
+            *([f"Warning: {run.tie_warning}"] if run.tie_warning else analysis.edge_warnings(run)),
+            *(f"Trial {t.id}: {t.warning}" for t in doubtful[:3]),
+        ],
         importance=analysis.importance(run),
         charts=list(_charts(run)),
         frame=charts,
+        metrics=[name for name in run.metric_names if name != run.job.metric],
         names=list(dict.fromkeys(name for trial in run.trials for name in trial.parameters)),
         usage={trial.id: Reading(**trial.usage) for trial in run.trials if trial.usage},
         machine_seconds=sum(trial.seconds or 0 for trial in run.trials),

@@ -48,7 +48,10 @@ class ContainerRunner(MachineRunner):
             if not objects.is_in_cloud(location):
                 self._inputs[flag] = f"/submit/inputs/{number}/{Path(location).name}"
                 self._mounts.append(Mount(self._inputs[flag], location, "bind", read_only=True))
-        self._extra = {"HOME": "/tmp"} | {k: v for k, v in os.environ.items() if k == "SUBMIT_API_ENDPOINT"}
+        # The image has no name for the user's id, and PyTorch asks for one.
+        self._extra = {"HOME": "/tmp", "USER": "user"} | {
+            k: v for k, v in os.environ.items() if k == "SUBMIT_API_ENDPOINT"
+        }
         if key_file := self._secrets.pop(KEY_FILE, None):  # naming it in secret_env is how one asks
             self._extra[KEY_FILE] = "/submit/credentials.json"
             self._mounts.append(Mount(self._extra[KEY_FILE], os.path.abspath(key_file), "bind", read_only=True))
@@ -78,6 +81,9 @@ class ContainerRunner(MachineRunner):
         variables = self._extra | plan.env
         if self.usage_seconds:
             variables[environment.USAGE_SECONDS] = str(self.usage_seconds)
+        which_gpus: dict[str, Any] = (
+            {"device_ids": [gpu.uuid for gpu in replica.gpus]} if replica.gpus else {"count": -1}
+        )
         try:
             with engine.explained("start the container"):
                 container = self._client.containers.create(
@@ -90,7 +96,7 @@ class ContainerRunner(MachineRunner):
                     user=self._user,
                     network_mode=self._network,
                     shm_size="2g",
-                    device_requests=[DeviceRequest(count=-1, capabilities=[["gpu"]])] if gpus.attached() else None,
+                    device_requests=[DeviceRequest(capabilities=[["gpu"]], **which_gpus)] if gpus.attached() else None,
                 )
                 # The engine's own log would wait for each line to end. Apart, the two cannot splice each other's lines.
                 outputs = [container.attach(stream=True, stdout=first, stderr=not first) for first in (True, False)]

@@ -2,11 +2,11 @@
 
 import contextlib
 import json
-import re
 import socket
 from collections.abc import Mapping, Sequence
 
 from submit_trainer.runtime import environment
+from submit_trainer.runtime.adapter.templates import expanded
 from submitter.job.launch import Launch
 from submitter.job.model import Replicas
 from submitter.job.state import Run
@@ -21,6 +21,7 @@ _VERTEX_NAMES = (
     "WORLD_SIZE",
     environment.GPUS_REQUESTED,
     environment.PROGRESS_URI,
+    environment.INSTRUCTIONS,
 )
 _THREAD_LIMITS = (
     "OMP_NUM_THREADS",
@@ -52,16 +53,6 @@ def addresses(pools: Sequence[Replicas]) -> Addresses:
             return f"127.0.0.1:{stack.enter_context(socket.create_server(('127.0.0.1', 0))).getsockname()[1]}"
 
         return {pool.position: [free() for _ in range(pool.replicas)] for pool in pools}
-
-
-def expanded(text: str, known: Mapping[str, str]) -> str:
-    """In an argument or a variable's value, Vertex replaces $(NAME) with that variable, and $$(NAME) with $(NAME)."""
-
-    def replacement(reference: re.Match[str]) -> str:
-        is_escaped, name = reference.groups()
-        return f"$({name})" if is_escaped else known.get(name, reference[0])
-
-    return re.sub(r"\$(\$?)\((\w+)\)", replacement, text)
 
 
 def _cluster_variables(cluster: Addresses, pool: Replicas, index: int, trial: int | None) -> dict[str, str]:

@@ -14,6 +14,7 @@ from submitter.backends.supervised import SupervisedBackend
 from submitter.errors import InputError, SubmitError
 from submitter.history.logs import read_log
 from submitter.history.store import Store
+from submitter.job.launch import Resolved, launch
 from submitter.job.log_line import LogLine
 from submitter.job.state import Run
 from submitter.listener import Listener
@@ -66,11 +67,17 @@ class MachineBackend(SupervisedBackend):
 
 class LocalBackend(MachineBackend):
     def prepared(self, draft: Run) -> Run:
+        from submitter.backends.local import pythons
         from submitter.backends.local.processes import command_of
 
-        for pool in draft.job.replica_pools():
-            if not pool.package:
-                command_of(draft.job, pool, draft.job.source)
+        job, folder = draft.job, self._store.folder(draft.id)
+        search_path = pythons.variables(job, folder, self._listener.note)["PATH"]
+        try:
+            for pool in (pool for pool in job.replica_pools() if not pool.package):
+                command_of(job, pool, launch(job, pool, Resolved(is_rehearsal=True)), job.source, search_path)
+        except InputError:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
         self._check_machine(draft, environment.cores())
         return replace(draft, output=self._make_output(draft))
 

@@ -14,43 +14,49 @@ from pathlib import Path
 from typing import IO
 
 from submit_trainer.runtime import environment, redraws
-from submitter.backends.local import contract, watchdog
+from submit_trainer.runtime.adapter.templates import names_in
+from submitter.backends.local import contract, gpu_shares, pythons, watchdog
 from submitter.backends.local.runner import Execution, MachineRunner, Replica
 from submitter.backends.local.workspace import Workspace
 from submitter.errors import InputError, SubmitError
 from submitter.history import snapshot
-from submitter.history.snapshot import some
 from submitter.history.store import Store
+from submitter.job import adapting
+from submitter.job.launch import Launch
 from submitter.job.model import Job, Replicas
+from submitter.job.program import WRAPPER
 from submitter.job.state import Run
+from submitter.projects import declarations
+from submitter.safe_text import some
 from submitter.search.runner import Blocked, Progress, Started, Task
 
+# -E, since PYTHONPATH is for the program, and could hide a module that the wrapper needs.
+_WRAPPER = [sys.executable, "-E", "-P", "-u", "-m", "submit_trainer.wrapper"]
 _LOADING_SECONDS = 10  # an edit this soon after a start may have reached the program
 _EDIT_CHECK_SECONDS = 1
 _OUT_OF_RESOURCES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
-def _search_path() -> str:
-    """The active Python environment comes first. With none, ours does, unless it is a tool's private one."""
-    path, own = os.environ.get("PATH", os.defpath), os.path.dirname(sys.executable)
-    active = "VIRTUAL_ENV" in os.environ or "CONDA_PREFIX" in os.environ
-    private = any(Path(sys.prefix, name).exists() for name in ("pipx_metadata.json", "uv-receipt.toml"))
-    return os.pathsep.join([path, own] if active or private else [own, path])
+def _in_a_process(pool: Replicas, job: Job, plan: Launch) -> list[str]:
+    """The command that the container would run behind its wrapper."""
+    if pool.command:
+        return plan.command[1:] if plan.command[0] == WRAPPER else plan.command
+    if not pool.program.is_trainer:
+        raise InputError(
+            f"the local backend cannot look inside {job.dockerfile or pool.image}. Give a `command`, use "
+            "--backend docker, or pass --image cpu for the built-in trainer."
+        )
+    return [sys.executable, "-P", "-m", "submit_trainer"]
 
 
-def command_of(job: Job, pool: Replicas, folder: str | None) -> list[str]:
-    if not pool.command:
-        if not pool.program.is_trainer:
-            raise InputError(
-                f"the local backend cannot look inside {job.dockerfile or pool.image}. Give a `command`, use "
-                "--backend docker, or pass --image cpu for the built-in trainer."
-            )
-        return [sys.executable, "-P", "-m", "submit_trainer"]
-    name = pool.command[0]
-    found = shutil.which(os.path.join(folder or ".", name) if "/" in name else name, path=_search_path())
-    if found is None:
+def command_of(job: Job, pool: Replicas, plan: Launch, folder: str | None, search_path: str) -> list[str]:
+    """With its program found. Under the wrapper, one in the source folder keeps its relative name."""
+    name, *rest = _in_a_process(pool, job, plan)
+    found = shutil.which(os.path.join(folder or ".", name) if "/" in name else name, path=search_path)
+    if found is None and not names_in(name):
         raise InputError(f"the command {name!r} is not an executable on this machine.")
-    return [os.path.abspath(found), *pool.command[1:]]
+    is_left_to_wrapper = environment.INSTRUCTIONS in plan.env and "/" in name
+    return [name if is_left_to_wrapper or found is None else os.path.abspath(found), *rest]
 
 
 def _has_ended(process: "subprocess.Popen[bytes]") -> bool:
@@ -91,8 +97,8 @@ class ProcessRunner(MachineRunner):
                 raise
         self._places: dict[int, _Place] = {}
         self._watchdog = watchdog.Watchdog("processes", self._folder / contract.METRIC_FOLDER)
-        inherited = contract.inheritable(os.environ)
-        self._inherited = inherited | {"PATH": _search_path(), watchdog.TOKEN: self._watchdog.token}
+        python = pythons.variables(run.job, self._folder, lambda message: None)
+        self._inherited = contract.inheritable(os.environ) | python | {watchdog.TOKEN: self._watchdog.token}
 
     def _advice(self, tail: str) -> str:
         if "ModuleNotFoundError" not in tail:
@@ -125,7 +131,7 @@ class ProcessRunner(MachineRunner):
         if is_loading:
             execution.cause = ("discarded", f"{some(edits)} changed while it was starting", primary)
             self._note(f"{some(edits)} changed while trial {primary.task.trial} was starting, so it starts again.")
-        else:
+        elif not adapting.has_own_folder(self._run.job):  # or it has long had its own copy
             execution.warning = f"{some(edits)} changed while it ran. It used the new code if it loaded that late."
 
     def poll(self, task: Task) -> Progress:
@@ -139,14 +145,22 @@ class ProcessRunner(MachineRunner):
     ) -> tuple[list[str], dict[str, str]]:
         job, inputs = self._run.job, self._pools[0].program.inputs
         plan = self._launch(execution, replica, inputs, str(self._run.output), str(execution.metric_folder))
-        line, variables = [*command_of(job, replica.pool, folder), *plan.args], self._inherited | plan.env
-        if self._workspace and folder != job.source:
-            line = [self._workspace.redirected(word) for word in line]
-            # An editable install would lead to the real folder's src/.
-            src = [f"{folder}/src"] if os.path.isdir(f"{folder}/src") else []
-            known = self._workspace.redirected(variables.get("PYTHONPATH", ""))
-            if search_path := os.pathsep.join(filter(None, [known, *src])):
-                variables["PYTHONPATH"] = search_path
+        variables = self._inherited | gpu_shares.variables(replica.gpus) | plan.env
+        line = [*command_of(job, replica.pool, plan, folder, self._inherited["PATH"]), *plan.args]
+        known, is_stand_in = variables.get("PYTHONPATH", ""), folder != job.source
+        if self._workspace and is_stand_in:
+            line, known = [self._workspace.redirected(word) for word in line], self._workspace.redirected(known)
+        # As in the image. An editable install would lead to the real folder's src/.
+        has_src = os.path.isdir(f"{folder}/src") if is_stand_in else declarations.has_src_layout(Path(folder))
+        src = [os.path.realpath(f"{folder}/src")] if has_src and replica.pool.command else []
+        if search_path := os.pathsep.join(filter(None, [known, *src])):
+            variables["PYTHONPATH"] = search_path
+        if environment.INSTRUCTIONS in variables:
+            line = [*_WRAPPER, *line]
+            variables[environment.SUPERVISED] = "1"
+        if adapting.has_own_folder(job):
+            suffix = "" if replica.pool.role == "primary" else f"-{replica.name}"
+            variables[environment.OWN_FOLDER] = self._paths(replica.task).work + suffix
         return line, variables
 
     def _spawn(self, execution: Execution, replica: Replica) -> None:
@@ -194,7 +208,8 @@ class ProcessRunner(MachineRunner):
         ended = threading.Event()
         reader = threading.Thread(target=read, args=(process.stdout,), daemon=True)
         reader.start()
-        sampler = usage.Sampler(process.pid, announce, self.usage_seconds)
+        own_gpus = ",".join(card.uuid for card in replica.gpus) or None
+        sampler = usage.Sampler(process.pid, announce, self.usage_seconds, own_gpus)
         usage.await_exit(process.pid)
         watchdog.kill_group(process.pid)  # as in a container, nothing outlives the main process
         ended.set()

@@ -13,15 +13,17 @@ from pathlib import Path
 from typing import Any
 
 from submit_trainer.runtime import environment, objects, structured
+from submit_trainer.runtime.adapter.templates import expanded
 from submit_trainer.runtime.hypertune_format import reports_in
 from submit_trainer.runtime.metric_file import Pipe, PolledFile
-from submitter.backends.local import contract, output, surroundings
+from submitter.backends.local import contract, gpu_shares, output, surroundings
+from submitter.backends.local.gpu_shares import Card
 from submitter.errors import SubmitError
 from submitter.history.logs import LogWriter
 from submitter.history.store import Store
 from submitter.job import launch
 from submitter.job.fields import duration
-from submitter.job.figures import Pace, Usage, as_pace, as_usage
+from submitter.job.figures import Pace, Usage, as_pace, as_remark, as_usage
 from submitter.job.launch import Launch, Resolved
 from submitter.job.model import Replicas
 from submitter.job.state import Run
@@ -46,6 +48,9 @@ class Replica:
     tail: deque[str] = field(default_factory=lambda: deque(maxlen=12))
     usage: Usage | None = None
     pace: Pace | None = None
+    gpus: list[Card] = field(default_factory=list)  # empty if they are not dealt out, and it sees them all
+    silence: str | None = None  # these two are what its wrapper said at the end
+    doubt: str | None = None
 
     @property
     def name(self) -> str:
@@ -94,6 +99,8 @@ class MachineRunner(ABC):
         self._woken = threading.Event()
         self._needs_plain_file = bool(self._pools[0].env.get(environment.PLAIN_METRIC_FILE))
         self.told_output: str | None = None  # what the program is told its output folder is, if not the real one
+        self.on_survey: Callable[[Any], None] | None = None  # is told what the program wrote
+        self._cards = self._cards_to_deal()
         self.usage_seconds: float | None = 2 if run.job.recurring else None
         self.on_usage: Callable[[Usage], None] = lambda usage: None
 
@@ -107,6 +114,24 @@ class MachineRunner(ABC):
     @abstractmethod
     def watch_bucket(self, bucket: str, scratch: Path) -> contextlib.AbstractContextManager[tuple[Path, Path]]:
         """Where a program's files land if it writes to a made-up bucket: through /gcs/, or taking gs:// for a path."""
+
+    def _gpus_wanted(self, pool: Replicas) -> int:
+        """How many to deal to each of a pool's replicas. The user's program finds one even if it asks for none."""
+        if gpu_shares.VISIBLE in pool.env or (pool.program.checks_its_gpus and not pool.accelerator):
+            return 0
+        return pool.accelerator.count if pool.accelerator else 1
+
+    def _cards_to_deal(self) -> list[Card]:
+        """None where a replica runs alone, or there is nothing to choose from."""
+        wanted = [self._gpus_wanted(pool) for pool in self._pools for _ in range(pool.replicas)] * self.slots
+        cards = gpu_shares.cards() if len(wanted) > 1 and any(wanted) else []
+        if 1 < len(cards) < sum(wanted):
+            self._note(f"What runs at once wants {sum(wanted)} GPUs, so this machine's {len(cards)} are shared evenly.")
+        return cards if len(cards) > 1 else []
+
+    def _deal_gpus(self, replica: Replica) -> None:
+        in_use = (card for each in self._executions.values() for other in each.replicas for card in other.gpus)
+        replica.gpus = gpu_shares.least_used(self._cards, in_use, self._gpus_wanted(replica.pool))
 
     def _can_share_a_pipe(self) -> bool:
         return True
@@ -124,7 +149,10 @@ class MachineRunner(ABC):
     ) -> Launch:
         """With the variables that Vertex would add, and its expansion of $(NAME)."""
         run = self._run
-        resolved = Resolved(run.id, self.told_output or base, images=run.images, inputs=inputs, is_rehearsal=True)
+        surveys = self.on_survey is not None and replica.pool.role == "primary"
+        resolved = Resolved(
+            run.id, self.told_output or base, images=run.images, inputs=inputs, is_rehearsal=True, wants_survey=surveys
+        )
         plan = launch.launch(run.job, replica.pool, resolved, replica.task)
         variables = contract.variables(
             run,
@@ -137,11 +165,19 @@ class MachineRunner(ABC):
             threads=self._threads,
         )
         variables |= self._secrets | ({environment.PLAIN_METRIC_FILE: "1"} if self._needs_plain_file else {})
-        return replace(plan, args=[contract.expanded(word, variables) for word in plan.args], env=variables)
+        variables |= {environment.SURVEY: "1"} if surveys else {}
+        return replace(plan, args=[expanded(word, variables) for word in plan.args], env=variables)
 
     def _record_line(self, replica: Replica, text: str, figures: Mapping[str, Any]) -> None:
         text, usage = masked(text, self._secrets.values()), as_usage(figures.get("usage"))
         replica.usage, replica.pace = usage or replica.usage, as_pace(figures.get("pace")) or replica.pace
+        if "silence" in figures:
+            replica.silence = masked(as_remark(figures["silence"]) or "", self._secrets.values())
+        if "doubt" in figures:
+            replica.doubt = masked(as_remark(figures["doubt"]) or "", self._secrets.values())
+        if "survey" in figures and self.on_survey:
+            self.on_survey(figures["survey"])
+            return
         if "note" in figures:
             self._note(text)
         if usage:
@@ -169,7 +205,8 @@ class MachineRunner(ABC):
             raise Blocked(fault)
         paths = self._paths(task)
         try:
-            for folder, aside in paths.set_aside(task.number - 1).items() if task.number > 1 else ():
+            earlier = paths.set_aside(task.number - 1) | {paths.work: f"{paths.folder}/attempt-{task.number - 1}/work"}
+            for folder, aside in earlier.items() if task.number > 1 else ():
                 if any(Path(folder).glob("*")):
                     Path(aside).parent.mkdir(exist_ok=True)
                     shutil.move(folder, aside)
@@ -197,6 +234,7 @@ class MachineRunner(ABC):
         self._executions[task.trial] = execution
         try:
             for replica in replicas:
+                self._deal_gpus(replica)
                 self._spawn(execution, replica)
         except BaseException:
             for replica in replicas:
@@ -236,7 +274,7 @@ class MachineRunner(ABC):
         is_in_doubt = outcome in ("failed", "halted") or (outcome == "succeeded" and is_silent)
         if is_in_doubt and (fault := culprit.fault or self._fault(thorough=True) or surroundings.told_by(tail)):
             return Exit("blocked", fault)
-        return Exit(outcome, error, tail + self._advice(tail))
+        return Exit(outcome, error, tail + self._advice(tail), silence=culprit.silence)
 
     def _release(self, execution: Execution, *, has_finished: bool) -> None:
         del self._executions[execution.replicas[0].task.trial]
@@ -260,7 +298,8 @@ class MachineRunner(ABC):
         end = None if None in codes else self._exit(execution)
         if end:
             self._release(execution, has_finished=end.outcome in ("succeeded", "failed"))
-        return Progress(reports, end, primary.usage, primary.pace, now - execution.started, warning=execution.warning)
+        warning = execution.warning or primary.doubt
+        return Progress(reports, end, primary.usage, primary.pace, now - execution.started, warning=warning)
 
     def stop(self, task: Task) -> None:
         execution = self._executions[task.trial]

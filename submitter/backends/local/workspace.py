@@ -5,7 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from submitter.backends.local.stand_in import StandIn
-from submitter.history.snapshot import OwnFiles, Snapshot, some
+from submitter.history.snapshot import OwnFiles, Snapshot
+from submitter.safe_text import some
 
 
 class Workspace:

@@ -150,7 +150,7 @@ class CustomJobRunner:
         if endings.timed_out(remote):
             return Exit("failed", endings.timeout_reason(self._job, endings.timeout_of(remote)), billed_seconds=billed)
         if f"status of {UPLOAD_FAILED}." in remote.error.message:
-            error = f"trial {task.trial} ran, but could not store its reports in {self._output}. Its log says why."
+            error = f"trial {task.trial} ran, but could not store its results in {self._output}. Its log says why."
             return Exit("blocked", error, billed_seconds=billed)
         cause = masked(endings.failure_reason(self._job, remote), present_secrets(self._job.secret_env))
         outcome: Outcome = "preempted" if endings.lost_its_machine(remote) else "failed"
@@ -197,7 +197,10 @@ class CustomJobRunner:
         if end:
             del self._followed[task.key]
         seconds = usage["seconds"] if usage else 0.0
-        return Progress(upload.reports if upload else (), end, usage, seconds=seconds, waiting=waiting)
+        if upload is None:
+            return Progress(exit=end, waiting=waiting)
+        end = end and dataclasses.replace(end, silence=upload.silence)
+        return Progress(upload.reports, end, usage, seconds=seconds, waiting=waiting, warning=upload.doubt)
 
     def stop(self, task: Task) -> None:
         """A passing fault is only told, since `poll` asks again for as long as the job shows no sign of ending."""

@@ -161,7 +161,8 @@ class ManagedBackend:
             if run.finished and not awaits_cause:
                 break
             clock.sleep(pause)
-        return self.refresh(run, usage=not run.job.search)  # a single job's metric is only in its log
+        # A single job's metric, and all but one of a search's, are only in the log.
+        return self.refresh(run, usage=not run.job.search or bool(run.job.metrics))
 
     def detach(self, run: Run) -> Run:
         return self._found(run)

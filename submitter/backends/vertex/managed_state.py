@@ -7,7 +7,7 @@ from typing import Any
 
 from submitter.backends.vertex import billing, endings
 from submitter.google import jobs
-from submitter.job.figures import as_pace, as_usage
+from submitter.job.figures import as_metrics, as_pace, as_remark, as_usage
 from submitter.job.state import Attempt, JobState, Run, Trial, TrialState
 
 _JOB_STATES: dict[str, JobState] = {
@@ -20,6 +20,7 @@ _JOB_STATES: dict[str, JobState] = {
     "EXPIRED": "failed",
     "CANCELLED": "cancelled",
 }
+_SILENT = "gave no value: "
 _AS_TRIAL: dict[str, TrialState] = {"succeeded": "succeeded", "failed": "failed", "cancelled": "stopped"}
 
 
@@ -110,7 +111,10 @@ def update(run: Run, remote: Any, now: float, *, we_cancelled: bool = False) -> 
         )
         trial.attempts, trial.seconds_per_step, trial.steps = [attempt], old.seconds_per_step, old.steps
         trial.value = trial.value if is_tuning else old.value
-        trial.metrics = {run.job.metric: trial.value} if run.job.metric and trial.value is not None else {}
+        from_vertex = {run.job.metric: trial.value} if run.job.metric and trial.value is not None else {}
+        trial.metrics, trial.warning = old.metrics | from_vertex, old.warning
+        if trial.state == "failed" and (old.reason or "").startswith(_SILENT):
+            trial.reason = old.reason
     if is_tuning and run.state == "succeeded" and run.best is None:
         run.state = "failed"
         run.reason = f"no trial reported {run.job.metric!r}. `submit preflight` shows which tag the program uses."
@@ -122,5 +126,9 @@ def add_figures(trial: Trial, figures: Mapping[str, Any]) -> None:
         trial.attempts[-1] = replace(trial.latest, usage=usage)
     if pace := as_pace(figures.get("pace")):
         trial.seconds_per_step, trial.steps = pace["seconds_per_step"], pace["step"]
+    trial.metrics = trial.metrics | as_metrics(figures.get("metrics"))
+    trial.warning = as_remark(figures.get("doubt")) or trial.warning
+    if trial.state == "failed" and (silence := as_remark(figures.get("silence"))):
+        trial.reason = _SILENT + silence
     if trial.value is None and not trial.parameters and isinstance(figures.get("value"), int | float):
         trial.value = figures["value"]

@@ -14,7 +14,7 @@ from submitter.google.calls import ServiceError, once
 from submitter.google.clients import Google, default_project, need_project
 from submitter.history.store import Store
 from submitter.images import publishing
-from submitter.job import cost
+from submitter.job import adapting, cost
 from submitter.job.launch import KEY_FILE, Resolved
 from submitter.job.model import Job
 from submitter.job.program import DATA_FLAG, Trainer
@@ -115,7 +115,7 @@ def _files(job: Job, flag: str, path: Path, listener: Listener) -> list[Path]:
 def _wants_no_output(google: Google, job: Job) -> bool:
     """A program that brings its own outputs runs without our default bucket, as it does under gcloud."""
     ours = job.output or job.bucket or job.steered or "baseOutputDirectory" in job.vertex or job.built_images()
-    if ours or isinstance(job.primary.program, Trainer):
+    if ours or adapting.keeps_files(job) or isinstance(job.primary.program, Trainer):
         return False
     path = f"storage/v1/b/{provision.bucket_of(job, google.project)}"
     try:

@@ -10,6 +10,7 @@ from submitter.backends.vertex.custom_jobs import CustomJobRunner
 from submitter.errors import InputError, SubmitError
 from submitter.google import buckets, jobs, logs
 from submitter.google.clients import Google
+from submitter.job.adapting import uses_wrapper
 from submitter.job.log_line import LogLine
 from submitter.job.model import Job
 from submitter.job.program import WRAPPER
@@ -23,12 +24,12 @@ _CANCELS_AT_ONCE = 8
 
 def check_steerable(job: Job, listener: Listener) -> None:
     pool = job.primary
-    if pool.program.has_wrapper or pool.command[:1] == [WRAPPER]:
+    if uses_wrapper(job, pool):
         return
-    if pool.command or pool.package or job.dockerfile:
+    if pool.command or pool.package:
         raise InputError(
-            "a steered or recurring job on Vertex needs our image's wrapper to read its metric. Build on "
-            f"rapids, tensorflow or cpu; or, for an image that `submit build` pushed, "
+            "a steered or recurring job on Vertex needs our image's wrapper to read its metric. Give your "
+            "image as `base_image`, or its `dockerfile`; or, for an image that `submit build` pushed, "
             f"start `command` with {WRAPPER}."
         )
     listener.note(f"Assuming that {pool.image} came from `submit build`: no other image can be steered.")

@@ -10,13 +10,15 @@ from submit_trainer.runtime.reports import Report
 from submitter.google import buckets
 from submitter.google.calls import ForeignReply, ServiceError
 from submitter.google.clients import Google
-from submitter.job.figures import Usage, as_usage
+from submitter.job.figures import Usage, as_remark, as_usage
 
 
 @dataclass(frozen=True)
 class Upload:
     reports: list[Report]  # those that no earlier read gave
     usage: Usage | None
+    silence: str | None = None
+    doubt: str | None = None
 
 
 def _not_there(uri: str) -> ServiceError:
@@ -74,4 +76,4 @@ class UploadReader:
             reports += part["reports"]
         new = [*reports, *document["reports"]][self._given_of_next_part :]
         self._parts_read, self._given_of_next_part = document["parts"], len(document["reports"])
-        return Upload(new, usage)
+        return Upload(new, usage, as_remark(document.get("silence")), as_remark(document.get("doubt")))

@@ -10,6 +10,11 @@ REHEARSAL = "SUBMIT_REHEARSAL"
 USAGE_SECONDS = "SUBMIT_USAGE_SECONDS"
 PLAIN_METRIC_FILE = "SUBMIT_PLAIN_METRIC_FILE"  # for a program that cannot work with a pipe in its place
 PROGRESS_URI = "SUBMIT_PROGRESS_URI"
+# These are for the wrapper alone, which keeps them from the program.
+INSTRUCTIONS = "SUBMIT_INSTRUCTIONS"
+OWN_FOLDER = "SUBMIT_OWN_FOLDER"  # outside a container: run in a copy of the working folder, and keep new files here
+SUPERVISED = "SUBMIT_SUPERVISED"  # whoever started the wrapper measures usage, and signals the program too
+SURVEY = "SUBMIT_SURVEY"  # for preflight: say what the program wrote
 
 
 def cores() -> int:

@@ -54,13 +54,13 @@ def _named(found: list[Any], visible: str) -> list[Any]:
     return list(chosen.values())
 
 
-def handles() -> list[Any]:
+def handles(visible: str | None = None) -> list[Any]:
     """NVML's handle for each visible GPU; none when there is no driver."""
     import pynvml
 
     with contextlib.suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES") if visible is None else visible
         return _permitted() if visible is None else _named(_permitted(), visible)
     return []
 

@@ -6,6 +6,8 @@ It is a JSON object, replaced every few seconds:
     parts       how many files of older reports stand beside it, as URI.1, URI.2 and so on; they never change
     reports     the reports since the last part, each as [name, step, value, time]
     hypertune   the latest reports as hypertune's lines, which is all that the first release wrote or reads
+    silence     why the metric never came, if the wrapper was to read it and it did not
+    doubt       a warning about the trial, if there is one
 """
 
 import json
@@ -19,7 +21,7 @@ from submit_trainer.runtime import storage
 from submit_trainer.runtime.errors import TrainerError
 from submit_trainer.runtime.reports import Report
 
-UPLOAD_FAILED = 117  # the wrapper's exit status when the program ended well, but its reports could not be stored
+UPLOAD_FAILED = 117  # the wrapper's exit status when the program ended well, but its results could not be stored
 _PART_REPORTS = 5000
 
 
@@ -43,13 +45,14 @@ class Uploader:
             file.flush()
             storage.put(Path(file.name), uri)
 
-    def upload(self, window: str, usage: dict[str, Any] | None) -> bool:
+    def upload(self, window: str, usage: dict[str, Any] | None, remarks: dict[str, str] | None = None) -> bool:
         """Returns whether it worked. What could not be stored goes with the next call."""
         try:
             if len(self._reports) >= _PART_REPORTS:
                 self._put({"reports": self._reports}, part_uri(self._uri, self._parts + 1))
                 self._parts, self._reports = self._parts + 1, []
-            self._put({"usage": usage, "parts": self._parts, "reports": self._reports, "hypertune": window}, self._uri)
+            content = {"usage": usage, "parts": self._parts, "reports": self._reports, "hypertune": window}
+            self._put(content | (remarks or {}), self._uri)
         except (TrainerError, OSError) as error:
             print(f"submit-wrapper: {error}", file=sys.stderr)
             return False

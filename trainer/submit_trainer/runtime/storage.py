@@ -112,6 +112,18 @@ def localise(location: str, scratch: Path) -> Path:
     return path
 
 
+def copy_down(uri: str, folder: Path) -> None:
+    """Every object under a URI, into a local folder."""
+    uri = uri.rstrip("/") + "/"
+    prefix = split(uri)[1]
+    for blob in _objects().starting_with(uri):
+        name = blob.name.removeprefix(prefix)
+        if name and not name.endswith("/") and ".." not in name.split("/"):
+            path = folder / name.lstrip("/")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _objects().download(uri + name, path)
+
+
 def exists(location: str) -> bool:
     return _objects().exists(location) if is_uri(location) else os.path.exists(location)
 

@@ -65,8 +65,8 @@ class Reading:
 
 
 class _GpuMeter:
-    def __init__(self) -> None:
-        self._handles = gpus.handles()
+    def __init__(self, visible: str | None) -> None:
+        self._handles = gpus.handles(visible)
         self._start_energy = self._each("nvmlDeviceGetTotalEnergyConsumption")
         self._busy = self._joules = 0.0
         self._peak = 0
@@ -123,11 +123,12 @@ def _busy_cores() -> list[float]:
 
 
 class Meter:
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, visible_gpus: str | None = None) -> None:
+        """`visible_gpus` is the process's CUDA_VISIBLE_DEVICES, if that is not ours."""
         self._pid = pid
         self._start = self._last = time.monotonic()
         self._start_cores = _busy_cores()
-        self._gpus = _GpuMeter() if gpus.attached() else None
+        self._gpus = _GpuMeter(visible_gpus) if gpus.attached() else None
         self._cpu_of: dict[psutil.Process, float] = {}
         self._cpu = 0.0
         self._peak = 0
@@ -178,9 +179,15 @@ def _announce_seconds() -> float:
 class Sampler:
     """Reads a process tree every second on a thread, and announces a reading every `period` seconds."""
 
-    def __init__(self, pid: int, announce: Callable[[Reading], None], period: float | None = None) -> None:
+    def __init__(
+        self,
+        pid: int,
+        announce: Callable[[Reading], None],
+        period: float | None = None,
+        visible_gpus: str | None = None,
+    ) -> None:
         self.latest: Reading | None = None
-        self._meter = Meter(pid)
+        self._meter = Meter(pid, visible_gpus)
         self._announce = announce
         self._period = period or _announce_seconds()
         self._done = threading.Event()
@@ -205,11 +212,12 @@ class Sampler:
         return self.latest
 
 
-def await_exit(pid: int) -> None:
-    """Block until a child has ended, and leave it unreaped."""
+def await_exit(pid: int) -> bool | None:
+    """Block until a child has ended, and leave it unreaped. Returns whether it ended well, where that can be told."""
     if hasattr(os, "waitid"):
-        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
-        return
+        ending = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        return ending is not None and ending.si_code == os.CLD_EXITED and ending.si_status == 0
     with contextlib.suppress(psutil.Error):  # macOS before Python 3.13
         while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
             time.sleep(0.02)
+    return None

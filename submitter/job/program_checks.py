@@ -1,0 +1,144 @@
+"""Whether a program will get its parameters, and whether its metrics and outputs can be reached."""
+
+import difflib
+import os
+from collections.abc import Iterator
+
+from submit_trainer.runtime.adapter import templates
+from submit_trainer.runtime.adapter.shell import script_position
+from submitter.job import adapting, scripts
+from submitter.job.arguments import dashed
+from submitter.job.fields import plain, suggestion
+from submitter.job.findings import Finding, KeyPath, path_of, warning
+from submitter.job.model import NO_FLAGS, Job, Replicas
+
+_SHELL_WORDS = ("&&", "||", "|", ";", ">", ">>", "2>&1")
+_NEAR = 0.8
+
+
+def _file_patterns(job: Job) -> Iterator[tuple[KeyPath, str]]:
+    yield from ((("metrics", name, "file"), metric.file) for name, metric in job.metrics.items() if metric.file)
+    yield from ((("outputs", index), pattern) for index, pattern in enumerate(job.outputs))
+
+
+def _texts(job: Job, pool: Replicas) -> Iterator[tuple[KeyPath, str]]:
+    """All that may hold a template."""
+    for key, words in (("command", pool.command), ("args", pool.args)):
+        yield from ((path_of(job, pool, key, index), word) for index, word in enumerate(words))
+    yield from ((path_of(job, pool, "env", name), text) for name, text in pool.env.items())
+    yield from _file_patterns(job)
+
+
+def _templates(job: Job, pool: Replicas) -> Iterator[Finding]:
+    known = adapting.template_names(job)
+    spellings = {plain(name): name for name in known}
+    for path, text in _texts(job, pool):
+        for name in (name for name in templates.names_in(text) if name not in known):
+            if near := difflib.get_close_matches(plain(name)[:80], spellings, 1, _NEAR):
+                yield Finding(path, f"nothing fills {{{{{name}}}}}. Did you mean {{{{{spellings[near[0]]}}}}}?")
+            elif name.endswith(("dir", "path", "folder")):
+                folders = ", ".join(templates.FOLDER_VARIABLES)
+                yield warning(path, f"{{{{{name}}}}} stays as typed. The folders that are filled in are {folders}.")
+
+
+def _places(job: Job) -> Iterator[Finding]:
+    for path, pattern in _file_patterns(job):
+        first = templates.TEMPLATE.match(pattern)
+        is_in_a_trials_folder = first is not None and first[1] in templates.FOLDER_VARIABLES
+        if is_in_a_trials_folder and path[0] == "outputs":
+            yield Finding(path, "is kept already, as it is in one of the trial's folders. Leave it out.")
+        elif pattern.startswith(("/", "~", "$(", "gs://")) or ".." in pattern.split("/"):
+            yield Finding(
+                path,
+                f"{pattern} is outside the working folder. Name it from there, without '..'; or give the program "
+                "{{model_dir}} to write in; or set `source` to a folder that holds both.",
+            )
+
+
+def _stray_flags(job: Job, pool: Replicas) -> Iterator[Finding]:
+    """A name that is both fixed and tuned, in a style of the user's own. Whichever came last would win."""
+    first = adapting.style_words(job)[0]
+    start = first.partition("{{value}}")[0]
+    for name in adapting.appended_names(job, pool) if "{{name}}" in start else ():
+        flag = templates.fill(start, {"name": name})
+        for index, word in enumerate(pool.args):
+            is_same = word == flag or (start != first and word.startswith(flag))
+            if is_same and not word.startswith(dashed(name)):  # which has a rule of its own
+                yield Finding(path_of(job, pool, "args", index), f"{name} is both fixed here and tuned. Keep one.")
+
+
+def _delivery(job: Job, pool: Replicas) -> Iterator[Finding]:
+    placed, appended = adapting.placed_names(job, pool), adapting.appended_names(job, pool)
+    lost = [name for name in adapting.value_types(job) if name not in placed and name not in appended]
+    if lost and job.flag_style == NO_FLAGS and "params_file" not in placed and pool.role == "primary":
+        yield Finding(
+            ("flag_style",),
+            f"is none, so {lost[0]} would never reach the program. Use {{{{{lost[0]}}}}} or {{{{params_file}}}} in "
+            "command, args or env.",
+        )
+    words = [*pool.command, *pool.args]
+    position = script_position(words)
+    has_flags = position is not None and any(word.startswith("--") and word != "--" for word in words[position + 1 :])
+    if (appended or has_flags) and scripts.swallows_flags(words):
+        key = "command" if position is not None and position < len(pool.command) else "args"
+        yield Finding(
+            path_of(job, pool, key),
+            'the shell would keep the flags from your program. Write "$@" after the command in the script that takes '
+            "them, or place each parameter as {{NAME}}.",
+            fatal=bool(job.metric),
+        )
+    if position is None and (marks := [word for word in pool.command if word in _SHELL_WORDS]):
+        yield warning(
+            path_of(job, pool, "command"), f"no shell reads {marks[0]} here. Use [bash, -c, 'THE WHOLE LINE']."
+        )
+
+
+def _without_wrapper(job: Job, pool: Replicas) -> Iterator[Finding]:
+    way = (
+        "Use `command` and `source` instead of `package`."
+        if pool.package
+        else "Give it as `base_image` instead, and the wrapper is added. If `submit build` made it, start `command` "
+        "with submit-wrapper."
+    )
+    for path, what in adapting.needs(job, pool).items():
+        where = path_of(job, pool, *path) if path[0] in ("command", "args", "env") else path
+        message = f"{what} takes our wrapper, which {pool.image} is not known to have. {way}"
+        yield Finding(where, message, fatal=job.backend != "local")
+    for name in adapting.whole_number_lists(job) if not job.steered else ():
+        yield warning(
+            ("search", "parameters", name),
+            "with no wrapper to make them whole, Vertex gets these values as categories, and cannot use their order.",
+        )
+
+
+def _unused(job: Job) -> Iterator[Finding]:
+    if job.source and not job.built_images() and not job.primary.package and job.backend != "local":
+        yield warning(
+            ("source",),
+            "none of this code is shipped, since an image URI is used as it is. To add your code to that image, give "
+            "it as `base_image`.",
+        )
+    if job.system_packages and (job.dockerfile or not job.built_images()):
+        yield warning(("system_packages",), "these go only into an image that is built from our own recipe.")
+    if job.metric and job.metrics and job.metric not in job.metrics:
+        block, hint = "search" if job.search else "recurring", suggestion(job.metric, job.metrics)
+        yield warning((block, "metric"), f"is not under `metrics`, so it must come through hypertune.{hint}")
+    if job.primary.program.is_trainer and job.flag_style != Job.model_fields["flag_style"].default:
+        yield Finding(("flag_style",), "is for a `command` of your own. The built-in trainer takes --NAME=VALUE.")
+    for name in job.fixed:
+        if len(adapting.value_types(job)[name]) > 1 or name in job.inputs:
+            yield Finding(("fixed", name), "is tuned or is an input too. Keep one.")
+    for index, pattern in enumerate(job.outputs):
+        if os.path.normpath(pattern) == "." and not job.source:
+            yield Finding(("outputs", index), "would be the whole image. Name the files or their folder.")
+
+
+def check(job: Job) -> Iterator[Finding]:
+    for pool in job.replica_pools():
+        yield from _templates(job, pool)
+        yield from _stray_flags(job, pool)
+        yield from _delivery(job, pool)
+        if not adapting.uses_wrapper(job, pool):
+            yield from _without_wrapper(job, pool)
+    yield from _places(job)
+    yield from _unused(job)

@@ -1,0 +1,1 @@
+"""What the user's source folder declares: its dependencies and its commands."""

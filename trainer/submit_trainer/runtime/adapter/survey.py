@@ -1,0 +1,60 @@
+"""For preflight: the files that a program wrote, and the numbers in them."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from submit_trainer.runtime import file_patterns
+from submit_trainer.runtime.file_patterns import Look, looks_of
+from submit_trainer.runtime.metrics import keys
+from submit_trainer.runtime.metrics.records import Records, Unreadable
+
+_MOST_FILES = 100_000
+_MOST_TOLD = 100
+_MOST_KEYS = 40
+_MOST_CHARACTERS = 40_000  # it travels as one log line
+_READING_SECONDS = 3
+_TABLES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
+
+
+def _numbers(path: Path, look: Look) -> dict[str, float]:
+    if "tfevents" in path.name:
+        from submit_trainer.runtime.metrics.events import EventFile
+
+        return {tag: value for tag, _, value in itertools.islice(EventFile(path).scalars(), 20_000)}
+    with contextlib.suppress(OSError, Unreadable):
+        is_read = path.suffix in _TABLES or "metrics" in path.parts[-3:-1]  # where MLflow keeps a file for each
+        records = Records(path).read(look, is_complete=True)[0] if is_read else []
+        return {path.name: records[-1][1]} if records and isinstance(records[-1], tuple) else keys.numeric_keys(records)
+    return {}
+
+
+class Survey:
+    """Made before the program starts. `folders` are by the name that a config would use, which is "" for its own."""
+
+    def __init__(self, folders: Mapping[str, Path]) -> None:
+        self._folders = folders
+        self._before = {name: self._looks(folder) for name, folder in folders.items()}
+
+    @staticmethod
+    def _looks(folder: Path) -> dict[Path, Look]:
+        return looks_of(itertools.islice(file_patterns.matches(folder, "**"), _MOST_FILES))
+
+    def findings(self) -> list[dict[str, Any]]:
+        written = [
+            (str(Path(name, path.relative_to(folder))), path, look)
+            for name, folder in self._folders.items()
+            for path, look in self._looks(folder).items()
+            if look != self._before[name].get(path)
+        ]
+        found: list[dict[str, Any]] = []
+        deadline = time.monotonic() + _READING_SECONDS
+        for name, path, look in sorted(written, key=lambda each: -each[2].modified)[:_MOST_TOLD]:
+            numbers = _numbers(path, look) if time.monotonic() < deadline else {}
+            found.append({"file": name, "bytes": look.size, "numbers": dict(list(numbers.items())[:_MOST_KEYS])})
+            if len(ascii(found)) > _MOST_CHARACTERS:
+                return found[:-1]
+        return found

@@ -1,0 +1,58 @@
+"""Hides secrets in text, however they were escaped on the way."""
+
+import functools
+import json
+import re
+import shlex
+from collections.abc import Iterable
+
+MASK = "********"
+
+
+def _spellings(character: str) -> str:
+    """A pattern for one character, as it is or as a URL, JSON, Python or HTML would escape it."""
+    import html
+
+    if character.isascii() and character.isalnum():
+        return character
+    data = character.encode(errors="replace")
+    percent = "".join(f"%(?:25)?{byte:02x}" for byte in data)
+    in_bytes = "".join(rf"\\{{1,4}}x{byte:02x}" for byte in data)
+    # Each level of quoting, as with JSON inside JSON, doubles the backslashes.
+    in_json = re.escape(json.dumps(character)[1:-1]).replace("\\\\", r"\\{1,8}")
+    needs_json_form = not character.isascii() or not character.isprintable()
+    plain = {html.escape(character), shlex.quote(f" {character}")[2:-1], "+" if character == " " else character}
+    forms = [
+        f"(?i:{percent})",
+        in_bytes,
+        *([in_json] if needs_json_form else []),
+        *map(re.escape, sorted(plain - {character})),
+    ]
+    return "(?:" + "|".join(dict.fromkeys([*forms, rf"\\{{0,8}}{re.escape(character)}"])) + ")"
+
+
+def _in_base64(text: str) -> list[str]:
+    """As it would show inside a longer encoded text, such as a basic login, at each of the three alignments."""
+    import base64
+
+    data = text.encode(errors="replace")
+    whole_groups = (data[skip : skip + (len(data) - skip) // 3 * 3] for skip in range(3))
+    return [base64.b64encode(part).decode() for part in (data, *whole_groups)] if len(data) >= 10 else []
+
+
+@functools.lru_cache(maxsize=8)
+def _pattern(secrets: tuple[str, ...]) -> re.Pattern[str] | None:
+    """Each line of a secret is masked on its own, since logs are read by the line."""
+    parts = set()
+    for secret in map(str.strip, secrets):
+        lines = map(str.strip, secret.splitlines())
+        parts |= {line for line in lines if len(line) > 3 or line == secret}  # a lone brace tells nothing
+    longest_first = sorted(parts, key=len, reverse=True)
+    forms = ["".join(map(_spellings, part)) for part in longest_first]
+    forms += [re.escape(form) for secret in secrets for form in _in_base64(secret)]
+    return re.compile("|".join(forms)) if forms else None
+
+
+def masked(text: str, secrets: Iterable[str]) -> str:
+    pattern = _pattern(tuple(secrets))
+    return pattern.sub(MASK, text) if pattern else text

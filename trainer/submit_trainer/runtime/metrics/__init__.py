@@ -1,0 +1,1 @@
+"""Reads metrics from what a program prints and writes, for programs that do not use hypertune."""

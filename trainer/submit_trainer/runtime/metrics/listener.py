@@ -1,0 +1,78 @@
+"""All of a job's listed metrics together, handed on as hypertune's entries."""
+
+import pkgutil
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+import hypertune
+
+from submit_trainer.runtime.hypertune_format import Entry
+from submit_trainer.runtime.metrics.lines import Lines
+from submit_trainer.runtime.metrics.source import Places, Source
+
+# By the config's key. Each is imported only when it is used.
+SOURCES = {
+    "pattern": "submit_trainer.runtime.metrics.printed:Printed",
+    "file": "submit_trainer.runtime.metrics.written:Written",
+    "tensorboard": "submit_trainer.runtime.metrics.events:Events",
+}
+_SHORTEST_PAUSE = 0.2
+_PAUSE_FOR_EACH_SECOND = 10  # so that looking through a large folder takes a tenth of a core at most
+
+
+class _Reporter(hypertune.HyperTune):  # type: ignore[misc]
+    """cloudml-hypertune words each entry. The wrapper writes the file, which also holds the program's own reports."""
+
+    def __init__(self, trial: str) -> None:
+        self.trial_id = trial
+        self.metrics_queue: list[Entry] = []
+
+    def _dump_metrics_to_file(self) -> None:
+        return
+
+
+class MetricListener:
+    def __init__(self, metrics: Mapping[str, Mapping[str, str]], places: Places, trial: str) -> None:
+        self.sources: list[Source] = []
+        for name, settings in metrics.items():
+            kind = next(SOURCES[key] for key in SOURCES if key in settings)
+            self.sources.append(pkgutil.resolve_name(kind)(name, settings, places))
+        self.hears_output = any("pattern" in settings for settings in metrics.values())
+        self._trial = trial
+        self._hearing = threading.Lock()
+        self._next_read = 0.0
+
+    def overhear(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Passes one stream of output on unchanged."""
+        lines = Lines()
+        for chunk in chunks:
+            yield chunk
+            self._hear(*lines.feed(chunk))
+        self._hear(*lines.feed(b"", is_last=True))
+
+    def _hear(self, text: str, lines: list[str], redrawn: set[int]) -> None:
+        with self._hearing:
+            for source in self.sources if lines else ():
+                source.hear(text, lines, redrawn)
+
+    def read_some(self) -> None:
+        started = time.monotonic()
+        if started >= self._next_read:
+            are_behind = [source.read() for source in self.sources]
+            pause = max(_SHORTEST_PAUSE, _PAUSE_FOR_EACH_SECOND * (time.monotonic() - started))
+            self._next_read = 0.0 if any(are_behind) else started + pause
+
+    def read_the_rest(self, has_ended_well: bool, is_out_of_time: Callable[[], bool]) -> None:
+        for source in self.sources:
+            while source.read(has_ended_well=has_ended_well):
+                if is_out_of_time():
+                    source.failure = f"the trial was stopped before all of {source.name} had been read."
+                    break
+
+    def take(self) -> list[Entry]:
+        reporter = _Reporter(self._trial)
+        for source in self.sources:
+            for step, value in source.take():
+                reporter.report_hyperparameter_tuning_metric(source.name, value, step)
+        return reporter.metrics_queue

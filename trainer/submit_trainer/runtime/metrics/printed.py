@@ -1,0 +1,147 @@
+"""A metric that the program prints.
+
+The `regex` package runs the patterns, because it can give one up after a time, which Python's own cannot.
+"""
+
+import difflib
+import math
+import re
+import time
+from collections.abc import Iterator, Mapping
+
+import regex
+
+from submit_trainer.runtime.metrics.source import Places, Sample, Source, as_number, as_step
+
+_LINE_SECONDS = 0.5
+_SPARE_SECONDS = 3.0
+_SECONDS_A_CHARACTER = 2e-6
+_NOT_FINITE = re.compile(r"(?<![\w.])[-+]?(?:nan|inf(?:inity)?)\b", re.IGNORECASE)
+_MARKER = "7.0717273"  # a number that any pattern for numbers takes
+_EXPONENT = re.compile(r"[eE][-+]?\d+|(?<=[eE])[-+]\d+")
+_MOST_CANDIDATES = 200
+_SHOWN_LINES = 5
+_LONGEST_KEPT = 10_000  # more than is shown, so that a secret is masked before it is cut
+_MOST_REPEATS = 10_000
+
+
+def value_group(pattern: "regex.Pattern[str]") -> int | None:
+    """The group named `value`, or else the first that is not `step`."""
+    others = (number for number in range(1, pattern.groups + 1) if number != pattern.groupindex.get("step"))
+    return pattern.groupindex.get("value") or next(others, None)
+
+
+def is_too_large(pattern: str) -> bool:
+    """Compiling a pattern writes its counted repeats out, which for (a{999}){999} takes minutes and gigabytes."""
+    counts = [int(count) for count in re.findall(r"\)\{(\d+)", pattern)]
+    longest = max(map(int, re.findall(r"(?<!\))\{(\d+)", pattern)), default=1)
+    return math.prod(filter(None, counts)) * longest > _MOST_REPEATS
+
+
+class _Nearest:
+    """Keeps a few lines that look like what the pattern wants, at little cost for each."""
+
+    def __init__(self, name: str, pattern: str) -> None:
+        literal = re.sub(r"\\[a-zA-Z]|\[[^\]]*\]|\?P?<\w+>", " ", pattern[:1000])
+        self._words = re.findall(r"[^\W\d_]{2,}", f"{literal} {name}".lower())
+        self._stems = {word[:3] for word in self._words}
+        self._likely: dict[str, str] = {}  # the latest line of each shape
+        self._latest: list[str] = []
+
+    def hear(self, text: str, lines: list[str]) -> None:
+        self._latest = [*self._latest, *filter(str.strip, lines[-50:])][-50:]
+        lowered = text.replace("\u0130", "I").lower()  # the one letter that grows when it is lowered
+        for stem in self._stems:
+            end = len(lowered)
+            for _ in range(_SHOWN_LINES):
+                if (found := lowered.rfind(stem, 0, end)) < 0:
+                    break
+                end = lowered.rfind("\n", 0, found) + 1
+                self._keep(text[end : end + _LONGEST_KEPT].partition("\n")[0])
+
+    def _keep(self, line: str) -> None:
+        self._likely[re.sub(r"[\d\s]+", "", line[:200])] = line
+        if len(self._likely) > _MOST_CANDIDATES:
+            self._likely = dict(sorted(self._likely.items(), key=lambda item: -self._likeness(item[1]))[:20])
+
+    def _likeness(self, line: str) -> float:
+        words = set(re.findall(r"[^\W\d_]{2,}", line[:300].lower()))
+        stems = {word[:3] for word in words}
+        near = sum(bool(difflib.get_close_matches(word, words, 1, 0.8)) for word in self._words[:10])
+        return near + len(stems & self._stems) + bool(re.search(r"\d", line)) / 2
+
+    def lines(self) -> list[str]:
+        latest = {re.sub(r"[\d\s]+", "", line[:200]): line[:_LONGEST_KEPT] for line in self._latest}
+        newest_first = list((self._likely | latest).values())[::-1]
+        return sorted(newest_first, key=self._likeness, reverse=True)[:_SHOWN_LINES]
+
+
+class Printed(Source):
+    def __init__(self, name: str, settings: Mapping[str, str], places: Places) -> None:
+        super().__init__(name, settings, places)
+        self._pattern = regex.compile(settings["pattern"])
+        self._group = value_group(self._pattern) or 0
+        self._has_steps = "step" in self._pattern.groupindex
+        self._nearest = _Nearest(name, settings["pattern"])
+        self._spare_seconds = _SPARE_SECONDS
+        self._drawn: str | None = None  # what a progress bar last showed
+        self._not_a_number: str | None = None
+
+    def _value(self, found: "regex.Match[str]") -> float | None:
+        text, line, end = found[self._group], found.string, found.end(self._group)
+        if text is None:
+            return None
+        if line[end : end + 1] in "eE-+" and (rest := _EXPONENT.match(line, end)):  # [0-9.]+ would read 1e-05 as 1
+            text += rest[0]
+        try:
+            return float(text)
+        except ValueError:
+            number = as_number(text)
+        self._not_a_number = text if number is None else self._not_a_number
+        return number
+
+    def _diverged(self, line: str) -> "tuple[regex.Match[str], float] | None":
+        """A pattern for digits passes over "loss: nan", and the trial would keep its last good value."""
+        word = _NOT_FINITE.search(line)
+        found = word and self._pattern.search(_NOT_FINITE.sub(_MARKER, line), timeout=_LINE_SECONDS)
+        return (found, float("nan")) if found and found[self._group] == _MARKER else None
+
+    def _samples(self, lines: list[str], redrawn: set[int], may_diverge: bool) -> Iterator[Sample]:
+        search, deadline = self._pattern.search, time.thread_time() + self._spare_seconds
+        for place, line in enumerate(lines):
+            try:
+                found = search(line, timeout=_LINE_SECONDS)
+                value = self._value(found) if found else None
+                if value is None and may_diverge:
+                    found, value = self._diverged(line) or (None, None)
+            except TimeoutError:
+                found = None
+                self.doubt = f"the pattern for {self.name} took too long on a line, which was passed over."
+            if (self.doubt or not place % 64) and time.thread_time() > deadline:
+                self.failure = f"the pattern for {self.name} is too slow. Leave out a leading .* and nested repeats."
+                return
+            if found is None or value is None:
+                continue
+            step = as_step(found["step"]) if self._has_steps else None
+            if place in redrawn:  # a bar shows one value many times
+                drawn, self._drawn = self._drawn, f"{step} {value}"
+                if drawn == self._drawn:
+                    continue
+            yield step, value
+
+    def hear(self, text: str, lines: list[str], redrawn: set[int]) -> None:
+        if self.failure:
+            return
+        started, lowered = time.thread_time(), text.lower()
+        self._spare_seconds += _SECONDS_A_CHARACTER * len(text)
+        self.add(list(self._samples(lines, redrawn, "nan" in lowered or "inf" in lowered)))
+        self._spare_seconds = min(_SPARE_SECONDS, self._spare_seconds - (time.thread_time() - started))
+        if not self.count:
+            self._nearest.hear(text, lines)
+
+    def why_silent(self) -> str:
+        if self._not_a_number is not None:
+            return f"the group of {self._pattern.pattern} matches, but holds no number:\n  | {self._not_a_number}"
+        lines = "".join(f"\n  | {line}" for line in self._nearest.lines())
+        ending = f"The nearest are:{lines}" if lines else "The program printed nothing."
+        return f"no line matches the pattern {self._pattern.pattern}\n  {ending}"
