@@ -18,6 +18,14 @@ image() {
   printf '%s\n' "# Every package in the $name image. Written by scripts/pin.sh." "$pins" >"containers/$name.txt"
 }
 
+# Of TensorBoard, the wrapper uses only the reader, which needs none of its server's packages.
+server=(grpcio markdown markupsafe pillow setuptools tensorboard-data-server werkzeug)
+pins=$(
+  printf '%s\n' cloudml-hypertune==0.1.0.dev6 google-cloud-storage nvidia-ml-py psutil regex tensorboard |
+    compile - --python-version 3.11 --python-platform x86_64-manylinux_2_36 "${server[@]/#/--no-emit-package=}"
+)
+printf '%s\n' "# The wrapper's own packages. Written by scripts/pin.sh." "$pins" >containers/wrapper.txt
+
 image cpu xgboost-cpu
 # CUDA 13 builds drop the V100, and so does cuDNN 9.11.
 image rapids 'cudf-cu12==26.10.*' 'cuml-cu12==26.10.*' xgboost-cu12

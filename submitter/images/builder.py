@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from submitter.errors import SubmitError
-from submitter.images import engine
+from submitter.images import cuda_fit, engine
 from submitter.images.recipe import DOCKERFILE, VERTEX_PLATFORM, Recipe
 from submitter.listener import Listener
 
@@ -86,6 +86,8 @@ def build(client: Any, recipe: Recipe, listener: Listener, *, cache: bool = True
             f"the image came out as {built_for}, and Vertex runs only {VERTEX_PLATFORM}. "
             "Use a base image that exists for amd64, or `--set builder=cloud`."
         )
+    cuda_fit.look_inside(client, name, recipe)
+    cuda_fit.warn(recipe, listener)
     return name
 
 

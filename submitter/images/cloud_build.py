@@ -17,6 +17,7 @@ from submitter.google import buckets
 from submitter.google.calls import TIMEOUT, ForeignReply, ServiceError, once, patiently, retried
 from submitter.google.clients import Google
 from submitter.google.refusals import Cause, build_account_advice
+from submitter.images import cuda_fit
 from submitter.images.builder import new_work
 from submitter.images.recipe import DOCKERFILE, Recipe
 from submitter.listener import Listener
@@ -26,6 +27,7 @@ MOST_MINUTES = 60
 CACHE_TAG = "cache"
 _DOCKER = "gcr.io/cloud-builders/docker"
 _BUILD_STEP = "build"
+_CUDA_STEP = "cuda"
 _STEP_LINE = re.compile(r'Step #\d+ - "(?P<step>[^"]*)": ?(?P<text>.*)')
 _OVER = ("SUCCESS", "FAILURE", "INTERNAL_ERROR", "TIMEOUT", "CANCELLED", "EXPIRED")
 _LISTING_SECONDS = 30
@@ -43,10 +45,12 @@ def steps(recipe: Recipe, target: str, *, cache: bool) -> list[dict[str, Any]]:
     options += [f"--build-arg={name}={value}" for name, value in recipe.arguments.items()]
     options += [f"--cache-from={last_image}" if cache else "--no-cache"]
     options += [f"--tag={target}:{recipe.tag}", f"--tag={last_image}"]
+    look_inside = ["run", "--rm", "--network=none", "--entrypoint=python3", last_image, *cuda_fit.probe()]
     return [
         # The first build has no cache, and a repository with immutable tags never has a new one.
         *([_docker_step("pull-cache", "pull", last_image, allow_failure=True)] if cache else []),
         _docker_step(_BUILD_STEP, "build", *options, ".", env=["DOCKER_BUILDKIT=0"]),
+        *([_docker_step(_CUDA_STEP, *look_inside, allow_failure=True)] if recipe.gpus else []),
         _docker_step("push", "push", last_image, allow_failure=True),
     ]
 
@@ -72,6 +76,7 @@ class CloudBuild:
         self._source = google.storage.bucket(bucket).blob(f"builds/{self._stamp}.tar.gz")
         self._parent = google.parent
         self._may_exist = False
+        self._cuda_wheels = ""  # what that step printed
         self._build: Any = None
         self._last_lines: deque[str] = deque(maxlen=12)  # of the log, outside the build step
 
@@ -99,6 +104,8 @@ class CloudBuild:
         finally:
             with contextlib.suppress(ServiceError):  # it is only clutter
                 once("delete the source", "storage", lambda: self._source.delete(timeout=10, retry=None))
+        cuda_fit.remember(recipe, self._cuda_wheels)
+        cuda_fit.warn(recipe, self._listener)
         return self._digest(f"{target}:{recipe.tag}")
 
     def _upload(self, recipe: Recipe) -> None:
@@ -200,6 +207,8 @@ class CloudBuild:
             in_step = _STEP_LINE.fullmatch(line.rstrip("\r"))
             if in_step and in_step["step"] == _BUILD_STEP:
                 yield in_step["text"]
+            elif in_step and in_step["step"] == _CUDA_STEP:
+                self._cuda_wheels += f"{in_step['text']}\n"
             elif in_step and in_step["step"] in announcements:
                 yield announcements.pop(in_step["step"])
             elif not in_step and line.strip():

@@ -8,7 +8,7 @@ from submitter.errors import InputError
 from submitter.google import provision
 from submitter.google.calls import ServiceError, retried
 from submitter.google.clients import Google
-from submitter.images import builder, cloud_build, engine, registry
+from submitter.images import builder, cloud_build, cuda_fit, engine, registry
 from submitter.images.recipe import VERTEX_PLATFORM, Recipe, recipe
 from submitter.job.model import Job
 from submitter.listener import Listener
@@ -113,6 +113,7 @@ def plan(google: Google, job: Job, listener: Listener, *, cache: bool = True) ->
         if cache and (digest := _digest(google, choice, target, wanted.tag)):
             listener.note(f"The registry already has {target}:{wanted.tag}")
             found[flavour] = f"{target}@{digest}"
+            cuda_fit.warn(wanted, listener)
         else:
             missing[flavour] = wanted
     if missing and choice.builder == "docker" and choice.docker is None:

@@ -1,27 +1,30 @@
 """An image that is yet to be built: its Dockerfile, its files, and a tag that is the hash of them."""
 
+import functools
 import hashlib
 import io
 import os
-import re
 import tarfile
-import tomllib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 import submit_trainer
 from submit_trainer.text.decoding import decode
 from submitter import paths
 from submitter.errors import InputError
-from submitter.images import source
+from submitter.images import own_dockerfile, source
+from submitter.images.user_layers import CODE, Files, UserLayers
+from submitter.job import hardware
 from submitter.job.model import Job
 from submitter.listener import Listener
+from submitter.projects import declarations
 
 DOCKERFILE = ".submit.Dockerfile"
 VERTEX_PLATFORM = "linux/amd64"
-_REGISTER_CUDA = "sh /opt/submit/register-cuda.sh"
+_SETUP_FILES = (*own_dockerfile.SETUP_FILES, "register-cuda.sh", "share-packages.py", "submit-trainer")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Recipe:
     files: dict[str, Path | bytes]
     arguments: dict[str, str]
     platform: str
+    gpus: tuple[str, ...] = ()  # that the user's program is to run on
 
     @cached_property
     def tag(self) -> str:
@@ -44,6 +48,9 @@ class Recipe:
 
     def write_context(self, file: IO[bytes]) -> None:
         with tarfile.open(fileobj=file, mode="w") as archive:
+            folders = {str(folder) for name in self.files for folder in PurePosixPath(name).parents[:-1]}
+            for name in sorted(folders):
+                archive.addfile(_folder_entry(name))
             for name, content in sorted(self.files.items()):
                 entry = _entry(name, content)
                 with _opened(content if entry.isfile() else b"") as data:
@@ -55,6 +62,17 @@ def _opened(content: Path | bytes) -> io.BytesIO | io.BufferedReader:
     return io.BytesIO(content) if isinstance(content, bytes) else content.open("rb")
 
 
+def _mode(name: str, *, is_executable: bool) -> int:
+    """A Docker trial runs as the user, who must be able to write among the code as root can on Vertex."""
+    return (0o755 if is_executable else 0o644) | (0o022 if name.partition("/")[0] == CODE else 0)
+
+
+def _folder_entry(name: str) -> tarfile.TarInfo:
+    entry = tarfile.TarInfo(name)
+    entry.type, entry.mode = tarfile.DIRTYPE, _mode(name, is_executable=True)
+    return entry
+
+
 def _entry(name: str, content: Path | bytes) -> tarfile.TarInfo:
     """With no owner or time, so that the same files make the same layer on any machine."""
     entry = tarfile.TarInfo(name)
@@ -63,33 +81,15 @@ def _entry(name: str, content: Path | bytes) -> tarfile.TarInfo:
     elif content.is_symlink():
         entry.type = tarfile.SYMTYPE
         entry.linkname = os.path.relpath(os.path.realpath(content), os.path.realpath(content.parent))
+    elif content.is_dir():
+        return _folder_entry(name)
     else:
         entry.size = content.stat().st_size
-        entry.mode = 0o755 if content.stat().st_mode & 0o100 else 0o644
+        entry.mode = _mode(name, is_executable=bool(content.stat().st_mode & 0o100))
     return entry
 
 
-def _requirements(path: Path, depth: int = 0) -> list[str]:
-    """The lines to install, with included files spelled out."""
-    try:
-        text = decode(path.read_bytes())
-        if path.suffix == ".toml":
-            return list(tomllib.loads(text).get("project", {}).get("dependencies", []))
-    except (OSError, tomllib.TOMLDecodeError) as error:
-        raise InputError(f"cannot read the requirements in {path}: {error}") from error
-    if depth > 10:
-        raise InputError(f"{path} includes itself.")
-    lines = []
-    for line in map(str.strip, text.replace("\r\n", "\n").replace("\\\n", " ").splitlines()):
-        included = re.match(r"(?:-r|--requirement)[= ]*(\S+)", line)
-        lines += _requirements(path.parent / included[1], depth + 1) if included else [line]
-    return [line for line in lines if line and not line.startswith("#")]
-
-
-def _code(job: Job, listener: Listener) -> dict[str, Path]:
-    if not job.source:
-        return {}
-    root = Path(job.source)
+def _selected(job: Job, listener: Listener, root: Path) -> dict[str, Path]:
     apart = [
         paths.home(),
         *map(Path, job.primary.program.inputs.values()),
@@ -101,47 +101,36 @@ def _code(job: Job, listener: Listener) -> dict[str, Path]:
         raise InputError(f"cannot read {error.filename}: {error.strerror}. List it in .dockerignore.") from error
 
 
-def _user_layers(job: Job, flavour: str, code: dict[str, Path]) -> tuple[str, dict[str, Path | bytes]]:
-    """Dependencies come before code, so that an edit rebuilds one small layer."""
-    found = code.get("requirements.txt") or code.get("pyproject.toml")
-    wanted = _requirements(path) if (path := Path(job.requirements) if job.requirements else found) else []
-    # A line that points into the source folder can be installed only once the code is there.
-    local = [line for line in wanted if re.match(r"(-e|--editable|-c|--constraint)[= ]*(?!\w+[+:])\S|\.", line)]
-    late = wanted if any(line.startswith(("-c", "--constraint")) for line in local) else local
-    early = [line for line in wanted if line not in late]
-    files: dict[str, Path | bytes] = {f"source/{name}": path for name, path in code.items()}
-    steps = []
-    if early:
-        files["user-requirements.txt"] = "\n".join(early).encode()
-        steps += [
-            "COPY user-requirements.txt /opt/submit/",
-            f"RUN pip install -r /opt/submit/user-requirements.txt && {_REGISTER_CUDA}",
-        ]
-        if flavour != "cpu":
-            # The requirements may have replaced CUDA wheels. It only warns, since they may be for another framework.
-            steps.append(f"RUN python -P -m submit_trainer.cuda_check --warn {flavour}")
-    if code:
-        src_layout = "pyproject.toml" in code and any(name.startswith("src/") for name in code)
-        steps += ["WORKDIR /app", *(["ENV PYTHONPATH=/app/src"] if src_layout else []), "COPY source /app"]
-    if late and code:
-        files["source/.submit-requirements.txt"] = "\n".join(late).encode()
-        steps.append(f"RUN pip install -r .submit-requirements.txt && {_REGISTER_CUDA}")
-    return "".join(f"{step}\n" for step in steps), files
+def _our_files(names: Iterable[str]) -> Files:
+    containers, trainer = paths.bundled("containers"), Path(submit_trainer.__file__).parent
+    files: Files = {f"containers/{name}": (containers / name).read_bytes() for name in names}
+    for path in trainer.rglob("*"):
+        if path.is_file() and "__pycache__" not in path.parts:  # an installer may have linked them
+            files[f"trainer/submit_trainer/{path.relative_to(trainer).as_posix()}"] = path.read_bytes()
+    return files
+
+
+def _own_dockerfile(job: Job, dockerfile: str, listener: Listener) -> Files:
+    files: Files = dict(_selected(job, listener, Path(job.source))) if job.source else {}
+    text, pools = Path(dockerfile).read_bytes(), [pool for pool in job.replica_pools() if pool.program.is_built]
+    if any(pool.program.has_wrapper for pool in pools):
+        text = own_dockerfile.with_wrapper(decode(text), has_command=all(pool.command for pool in pools)).encode()
+        ours = _our_files(own_dockerfile.SETUP_FILES)
+        files |= {f"{own_dockerfile.CONTEXT}/{name}": content for name, content in ours.items()}
+    return files | {DOCKERFILE: text}
 
 
 def recipe(job: Job, flavour: str, listener: Listener, platform: str = VERTEX_PLATFORM) -> Recipe:
     base = job.base_image or os.environ.get("SUBMIT_BASE_IMAGE")
-    arguments = {"BASE_IMAGE": base} if base else {}
-    code = _code(job, listener)
+    users_pools = [pool for pool in job.replica_pools() if pool.image == flavour and not pool.program.is_trainer]
+    gpus = tuple({pool.accelerator.type for pool in users_pools if pool.accelerator} & hardware.GPUS.keys())
     if job.dockerfile:
-        text = Path(job.dockerfile).read_bytes()
-        return Recipe("custom", {**code, DOCKERFILE: text}, arguments if b"BASE_IMAGE" in text else {}, platform)
-    containers, trainer = paths.bundled("containers"), Path(submit_trainer.__file__).parent
-    steps, files = _user_layers(job, flavour, code)
-    files[DOCKERFILE] = (containers / "Dockerfile").read_bytes() + steps.encode()
-    for name in (f"{flavour}.txt", "register-cuda.sh"):
-        files[f"containers/{name}"] = (containers / name).read_bytes()
-    for path in trainer.rglob("*"):
-        if path.is_file() and "__pycache__" not in path.parts:  # an installer may have linked them
-            files[f"trainer/submit_trainer/{path.relative_to(trainer).as_posix()}"] = path.read_bytes()
-    return Recipe(flavour, files, arguments | {"FLAVOUR": flavour}, platform)
+        files = _own_dockerfile(job, job.dockerfile, listener)
+        takes_base = base and b"BASE_IMAGE" in Path(job.dockerfile).read_bytes()
+        return Recipe("custom", files, {"BASE_IMAGE": base} if base and takes_base else {}, platform, gpus)
+    if not base and users_pools and (python := declarations.other_python(job)):
+        base = f"python:{python}-slim-bookworm"
+    layers = UserLayers(job, flavour, functools.partial(_selected, job, listener))
+    dockerfile = (paths.bundled("containers") / "Dockerfile").read_bytes() + layers.steps().encode()
+    files = layers.files | _our_files([f"{flavour}.txt", *_SETUP_FILES]) | {DOCKERFILE: dockerfile}
+    return Recipe(flavour, files, ({"BASE_IMAGE": base} if base else {}) | {"FLAVOUR": flavour}, platform, gpus)
