@@ -11,7 +11,12 @@ class Check:
     detail: str
 
     def describe(self) -> str:
-        """Further lines are indented, to tell them from the next check."""
-        first, *more = self.detail.split("\n")
+        """Further lines are indented, to tell them from the next check.
+
+        Lines to paste, after an empty one, are not.
+        """
+        told, _, to_paste = self.detail.partition("\n\n")
+        first, *more = told.split("\n")
         heading = f"{self.result:<8}{self.name}" + (f": {first}" if first else "")
-        return "\n".join([heading, *(line if line.startswith(" ") else f"{'':8}{line}" for line in more)])
+        lines = [heading, *(line if line.startswith(" ") else f"{'':8}{line}" for line in more)]
+        return "\n".join([*lines, *(["", to_paste, ""] if to_paste else [])])

@@ -2,28 +2,32 @@
 
 import re
 import secrets
+from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
+from submit_trainer.runtime.metrics.lines import Lines
+from submitter.advice import config_hints, flag_hints
+from submitter.advice.config_hints import WrittenFile
 from submitter.advice.rehearsal import Rehearsal, rehearse
 from submitter.backends.vertex import preparation, readiness
 from submitter.check import Check
 from submitter.errors import SubmitError
 from submitter.google import provision
 from submitter.google.clients import Google
+from submitter.history.logs import read_log
+from submitter.job import adapting
 from submitter.job.arguments import flag_value, with_flag
-from submitter.job.launch import JOB_DIR_FLAG, tuned_words
+from submitter.job.launch import JOB_DIR_FLAG, as_received, tuned_words
 from submitter.job.model import BackendName, Job
 from submitter.job.program import Trainer
 from submitter.job.space import Point, first_point
 from submitter.listener import Listener
 from submitter.search.plans import Seen
 
-_BAD_FLAG = re.compile(
-    r"unrecognized arguments|error: argument|No such option|Unknown command line flag"
-    r"|[Ii]nvalid (\w+ )?value|are required"
-)
 _MOUNTED_FORM = 'os.environ["AIP_MODEL_DIR"].replace("gs://", "/gcs/", 1)'
+_LINES_LOOKED_AT = 5000
 
 
 def _has_files(folder: Path) -> bool:
@@ -31,12 +35,17 @@ def _has_files(folder: Path) -> bool:
 
 
 def _lost(job: Job, how: str) -> Check:
-    folder = "--job-dir or AIP_MODEL_DIR" if flag_value(job.args, JOB_DIR_FLAG) else "AIP_MODEL_DIR"
+    if flag_value(job.args, JOB_DIR_FLAG):
+        folder, change = "--job-dir or AIP_MODEL_DIR", "Give it {{model_dir}} as its --job-dir."
+    else:
+        folder, change = "AIP_MODEL_DIR", 'Add:\n\nenv: {AIP_MODEL_DIR: "{{model_dir}}/"}'
+    if not adapting.uses_wrapper(job, job.primary) and not job.dockerfile:
+        change = f"Write to {_MOUNTED_FORM} instead, which works in both places."
     return Check(
         "outputs",
         "warning",
-        f"the program treats {folder} as a local path{how}. On Vertex it is a gs:// URI, so the model "
-        f"would be lost. Write to {_MOUNTED_FORM} instead, which works in both places.",
+        f"the program treats {folder} as a local path{how}. On Vertex it is a gs:// URI, and only paths under /gcs/ "
+        f"reach the bucket, so the model would be lost. {change}",
     )
 
 
@@ -61,36 +70,100 @@ def _on_a_uri(rehearsal: Rehearsal, point: Point, seconds: float) -> tuple[Seen 
         return (None if bucket in tail or re.search("/gcs|credentials", tail, re.IGNORECASE) else seen), None
 
 
-def _program_checks(job: Job, point: Point, seen: Seen, cut_short: bool) -> Iterator[Check]:
-    assert seen.exit
-    error, tail = None if cut_short else seen.exit.error, seen.exit.tail
-    sent = " ".join(tuned_words(job, point)) if job.search else ""
-    if error and _BAD_FLAG.search(tail):
-        floats = re.search(r"int\w* value.*\d\.0|\d\.0.* valid int", tail)
-        hint = " Vertex sends discrete values as floats: parse them with int(float(text))." if floats else ""
-        yield Check("flags", "failed", f"the program refused its flags.{hint}{tail}")
-        return
-    if error:
-        yield Check(
-            "run",
-            "failed",
-            f"the program {error}{tail}" + (f"\n  Its tuned flags were: {sent}" if sent else ""),
+@dataclass
+class _Evidence:
+    """What one trial did."""
+
+    job: Job
+    seen: Seen
+    is_cut_short: bool
+    lines: list[str]
+    files: list[WrittenFile]
+
+
+def _printed_lines(rehearsal: Rehearsal) -> list[str]:
+    """The latest trial's, without our own."""
+    log = read_log(rehearsal.store.folder(rehearsal.run.id), lambda: False)
+    trial = rehearsal.run.trials[-1].id
+    texts = (line.text for line in log if line.trial == trial and line.task == "workerpool0-0")
+    last = deque((text for text in texts if not text.startswith("usage: CPU") and "\n" not in text), _LINES_LOOKED_AT)
+    return Lines().feed("\n".join(last).encode(errors="replace"), is_last=True)[1]
+
+
+def _failure(evidence: _Evidence, sent: str) -> Check | None:
+    end = evidence.seen.exit
+    assert end
+    if evidence.is_cut_short or not end.error:
+        return None
+    hint = flag_hints.hint(evidence.job, "\n".join(evidence.lines[-500:]))
+    if hint or flag_hints.REFUSAL.search(end.tail):
+        return Check("flags", "failed", f"the program refused its flags.{end.tail}" + (f"\n{hint}" if hint else ""))
+    flags = f"\n  Its tuned flags were: {sent}" if sent else ""
+    return Check("run", "failed", f"the program {end.error}{end.tail}{flags}")
+
+
+def _missing_metric(evidence: _Evidence, wanted: str) -> str:
+    job, end, others = evidence.job, evidence.seen.exit, evidence.seen.reports.other_tags
+    if wanted in job.metrics and end and end.silence:
+        cause = end.silence
+    elif others and wanted not in job.metrics:
+        reported = ", ".join(map(repr, others))
+        return f"the job waits for {wanted!r}, but the program reports {reported}."
+    elif evidence.is_cut_short:
+        cause = (
+            f"the program did not report {wanted!r} in the time given; raise --seconds, or shorten the run with --set."
         )
-        return
-    yield Check("flags", "ok", f"accepted {sent or 'its arguments'}")
-    reports = seen.reports
+    else:
+        cause = f"the program did not report {wanted!r} through hypertune."
+    if job.primary.program.is_trainer:
+        return cause
+    if advice := config_hints.mlflow_advice(evidence.files, wanted):
+        return (
+            f"{cause}\nIt logs to MLflow's database. This has it log to files, and reads the metric there:\n\n{advice}"
+        )
+    if block := config_hints.metrics_block(wanted, evidence.lines, evidence.files):
+        return f"{cause}\nIt does give these numbers. Check that the first is the one to tune, and paste:\n\n{block}"
+    return cause if evidence.is_cut_short else f"{cause} It printed and wrote no named number either."
+
+
+def _metric_checks(evidence: _Evidence) -> Iterator[Check]:
+    job, reports = evidence.job, evidence.seen.reports
     if job.metric and reports.diverged:
         yield Check("metric", "failed", f"the last {job.metric} is NaN or infinite.")
     elif job.search and job.search.measurement == "last" and reports.series.step_warning:
         yield Check("metric", "warning", f"{reports.tag} is reported, but {reports.series.step_warning}")
     elif curve := reports.series.curve:
-        yield Check("metric", "ok", f"{reports.tag} = {curve[-1][1]:.6g}")
-    elif job.metric and reports.other_tags:
-        others = ", ".join(map(repr, reports.other_tags))
-        yield Check("metric", "failed", f"the job waits for {job.metric!r}, but the program reports {others}.")
-    elif job.metric:
-        when = "in the time given; raise --seconds, or shorten the run with --set" if cut_short else "through hypertune"
-        yield Check("metric", "failed", f"the program did not report {job.metric!r} {when}.")
+        listed = ((name, value) for name, value in reports.last_values.items() if name in job.metrics)
+        others = "".join(
+            f", {name} = {value:.6g}" for name, value in listed if name != reports.tag and value is not None
+        )
+        yield Check("metric", "ok", f"{reports.tag} = {curve[-1][1]:.6g}{others}")
+    elif wanted := job.followed_metric:
+        yield Check("metric", "failed", _missing_metric(evidence, wanted))
+    elif block := config_hints.metrics_block(None, evidence.lines, evidence.files):
+        yield Check("metric", "skipped", f"the job needs none. To keep the numbers that it gives, paste:\n\n{block}")
+
+
+def _nothing_saved(evidence: _Evidence, seconds: float) -> Check:
+    if block := config_hints.outputs_block(evidence.files):
+        said = "nothing was saved where Vertex keeps it. To keep what the program saved where it stands, paste:"
+        return Check("outputs", "warning", f"{said}\n\n{block}")
+    if evidence.is_cut_short:
+        return Check("outputs", "warning", f"not seen: the trial was stopped after {seconds:g} s. Raise --seconds.")
+    return Check(
+        "outputs",
+        "warning",
+        "nothing was saved where Vertex keeps it, or in the working folder. If a flag tells the program where to "
+        f"save, give it {{{{model_dir}}}} under `args`. Otherwise it must write to {_MOUNTED_FORM}.",
+    )
+
+
+def _tuned_part(job: Job, point: Point) -> str:
+    """The words that the parameters added to the command line, or changed in it."""
+    if not job.search or not adapting.needs(job, job.primary):
+        return " ".join(tuned_words(job, point)) if job.search else ""
+    fixed = {*job.primary.command, *job.primary.args}
+    return " ".join(word for word in as_received(job, job.primary, point, {}) if word not in fixed)
 
 
 def _trial_checks(job: Job, backend: BackendName, seconds: float, listener: Listener) -> Iterator[Check]:
@@ -100,19 +173,25 @@ def _trial_checks(job: Job, backend: BackendName, seconds: float, listener: List
     point = first_point(job.search.parameters) if job.search else {}
     point |= {job.recurring.flag: job.recurring.first_size} if job.recurring else {}
     with rehearse(job, backend, listener) as rehearsal:
-        seen, outputs = (None, None) if ours else _on_a_uri(rehearsal, point, seconds)
+        surveys: list[list[WrittenFile]] = [[]]
+        rehearsal.runner.on_survey = None if ours else surveys.append
+        seen, outputs = (None, None) if ours or adapting.keeps_files(job) else _on_a_uri(rehearsal, point, seconds)
         if seen is None:
             trial, seen = rehearsal.trial(point, lambda now: now.seconds > seconds)
             if outputs is None and _has_files(Path(str(trial.output))):
-                outputs = Check("outputs", "ok", "the model lands in AIP_MODEL_DIR.")
-        checks = list(_program_checks(job, point, seen, rehearsal.cut_short))
-        yield from checks
-        if outputs:
-            yield outputs
-        elif rehearsal.cut_short:
-            yield Check("outputs", "warning", f"not seen: the trial was stopped after {seconds:g} s. Raise --seconds.")
-        elif checks[0].result == "ok":
-            yield Check("outputs", "warning", f"nothing was saved where Vertex keeps it. Write to {_MOUNTED_FORM}.")
+                where = "the model folder" if adapting.keeps_files(job) else "AIP_MODEL_DIR"
+                outputs = Check("outputs", "ok", f"the model lands in {where}.")
+        evidence = _Evidence(job, seen, rehearsal.cut_short, _printed_lines(rehearsal), surveys[-1])
+        doubt = rehearsal.run.trials[-1].warning if adapting.needs(job, job.primary) else None
+    sent = _tuned_part(job, point)
+    if failure := _failure(evidence, sent):
+        yield from filter(None, [failure, outputs])
+        return
+    yield Check("flags", "ok", f"accepted {sent or 'its arguments'}")
+    yield from _metric_checks(evidence)
+    yield outputs or _nothing_saved(evidence, seconds)
+    if doubt:
+        yield Check("trial", "warning", doubt)
 
 
 def _cloud_checks(job: Job, project: str) -> Iterator[Check]:

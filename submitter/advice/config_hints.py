@@ -1,0 +1,146 @@
+"""From what a program printed and wrote, the `metrics` and `outputs` that would tune it as it is."""
+
+import difflib
+import json
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from submit_trainer.runtime.metrics.source import as_number
+
+WrittenFile = dict[str, Any]  # as the wrapper's survey gives it
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NUMBER_GROUP = r"([-+.\deE]+)"
+_WORD = r"[A-Za-z][-\w/@.]*"
+# Up to three words, what stands between them and the number, and the number.
+_LABELLED = re.compile(
+    rf"(?<![-\w/@.])(?P<label>{_WORD}(?: {_WORD}){{0,2}})"
+    rf"(?P<gap>['\"]?\s*(?:[:=|│]\s*['\"]?(?:tensor\(|np\.float\d+\()?|\s))(?P<number>{_NUMBER})(?![\w:]|\.\d)"
+)
+_NAMED_AFTER = re.compile(rf"(?<![\w.])(?P<number>{_NUMBER})(?P<gap>%? )(?P<label>{_WORD})")
+_MEASURES = re.compile("acc|loss|auc|f1|mse|mae|r2|score|err|precision|recall|reward|perplexity|ppl|bleu|iou|dice|map")
+_HELD_OUT = re.compile(r"val|test|dev\b")
+_FILLERS = ("is", "of", "was")
+_MODEL_SUFFIXES = (
+    ".pt .pth .ckpt .safetensors .bin .h5 .hdf5 .keras .pb .onnx .tflite .pkl .pickle .joblib .sav .model .ubj .lgb "
+    ".xgb .cbm .npz .npy .msgpack .rds .zip .gguf"
+)
+_LOG_SUFFIXES = (".log", ".db", ".lock", ".pyc", ".meta")
+_CHANGING = re.compile(r"[0-9a-f]{16,}|(?<![A-Za-z\d])\d+(?:[-_.:T]\d+)*(?![A-Za-z\d])")  # ids, times and counts
+_MLFLOW_TO_FILES = 'env: {MLFLOW_TRACKING_URI: mlruns, MLFLOW_ALLOW_FILE_STORE: "true"}'
+_MOST_SHOWN = 4
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    label: str
+    settings: dict[str, str]
+    value: float
+
+
+def _quoted(text: str) -> str:
+    """For YAML, in which single quotes keep a backslash."""
+    return text if re.fullmatch(r"[A-Za-z][-\w/.]*", text) else "'" + text.replace("'", "''") + "'"
+
+
+def _literal(text: str) -> str:
+    escaped = re.sub(r"([.^$*+?()\[\]{}|\\])", r"\\\1", text)
+    return re.sub(r"\s{2,}|\t", r"\\s+", escaped)
+
+
+def _general(name: str) -> str:
+    """A file's path, with a wildcard for what differs from one run to the next."""
+    return _CHANGING.sub("*", name.replace("[", "[[]"))
+
+
+def _printed(lines: Sequence[str]) -> Iterator[_Candidate]:
+    latest: dict[str, _Candidate] = {}
+    for line in (line[:1000] for line in lines):
+        for found in _LABELLED.finditer(line):
+            label = found["label"]
+            if found["gap"] == " " and not _MEASURES.search(" ".join(label.lower().split()[-2:])):
+                continue
+            pattern = rf"(?<![\w/]){_literal(label + found['gap'])}{_NUMBER_GROUP}"
+            latest[pattern] = _Candidate(label, {"pattern": pattern}, float(found["number"]))
+        for found in _NAMED_AFTER.finditer(line) if not _LABELLED.search(line) else ():
+            pattern = _NUMBER_GROUP + _literal(found["gap"] + found["label"])
+            latest[pattern] = _Candidate(found["label"], {"pattern": pattern}, float(found["number"]))
+    yield from latest.values()
+
+
+def _simplest(candidate: _Candidate, lines: Sequence[str]) -> _Candidate:
+    """Without its guard against longer labels, if none is printed; and with the value that it would really give."""
+
+    def values(pattern: str) -> list[float | None]:
+        return [as_number(found[1]) for line in lines if (found := re.search(pattern, line[:1000]))]
+
+    if "pattern" not in candidate.settings:
+        return candidate
+    guarded = candidate.settings["pattern"]
+    read, plain = values(guarded), guarded.removeprefix(r"(?<![\w/])")
+    last = next((value for value in reversed(read) if value is not None), candidate.value)
+    return _Candidate(candidate.label, {"pattern": plain if values(plain) == read else guarded}, last)
+
+
+def _written(files: Sequence[WrittenFile]) -> Iterator[_Candidate]:
+    for file in files:
+        for key, value in file["numbers"].items():
+            if "tfevents" in file["file"]:
+                others = [each for each in files if "tfevents" in each["file"] and key in each["numbers"]]
+                run = os.path.basename(os.path.dirname(file["file"]))
+                is_ambiguous = len({os.path.dirname(each["file"]) for each in others}) > 1
+                tag = f"{run}/{key}" if is_ambiguous else key
+                yield _Candidate(tag, {"tensorboard": tag}, value)
+            else:
+                yield _Candidate(key, {"file": _general(file["file"]), "key": key}, value)
+
+
+def _name_for(label: str) -> str:
+    return "_".join(word for word in re.findall(r"[a-z\d]+", label.lower()) if word not in _FILLERS) or "value"
+
+
+def _fit(candidate: _Candidate, wanted: str) -> float:
+    """Higher for a label that is like the wanted name, that names a measure, and that is on held-out data."""
+    name, wanted = _name_for(candidate.label), _name_for(wanted)
+    shared = set(_MEASURES.findall(name)) & set(_MEASURES.findall(wanted))
+    split = 0.7 * bool(_HELD_OUT.search(name)) - 0.7 * ("train" in name and "train" not in wanted)
+    likeness = difflib.SequenceMatcher(None, name, wanted).ratio()
+    return 2 * bool(shared) + bool(_MEASURES.search(name)) + split + likeness + (wanted in name)
+
+
+def metrics_block(wanted: str | None, lines: Sequence[str], files: Sequence[WrittenFile]) -> str | None:
+    """The likeliest source goes under the wanted name, and a few others follow it."""
+    found = [each for each in (*_written(files), *_printed(lines)) if math.isfinite(each.value)]
+    ranked = sorted(found, key=lambda each: -_fit(each, wanted or ""))
+    entries: dict[str, _Candidate] = {}
+    for candidate in ranked:
+        name = _name_for(candidate.label)
+        is_new = name not in {*entries, *(_name_for(each.label) for each in entries.values())}
+        if len(entries) < _MOST_SHOWN and is_new and (not entries or _MEASURES.search(name)):
+            entries[wanted if wanted and not entries else name] = _simplest(candidate, lines)
+    rows = []
+    for name, candidate in entries.items():
+        settings = ", ".join(f"{key}: {_quoted(text)}" for key, text in candidate.settings.items())
+        rows.append(f"  {_quoted(name)}: {{{settings}}}  # {candidate.value:.6g}")
+    return "\n".join(["metrics:", *rows]) if rows else None
+
+
+def mlflow_advice(files: Sequence[WrittenFile], wanted: str) -> str | None:
+    if not any(os.path.basename(file["file"]) == "mlflow.db" for file in files):
+        return None
+    source = _quoted(f"mlruns/*/*/metrics/{wanted}")
+    return f"{_MLFLOW_TO_FILES}\nmetrics:\n  {_quoted(wanted)}: {{file: {source}}}"
+
+
+def outputs_block(files: Sequence[WrittenFile]) -> str | None:
+    """The files that look like a model, or failing that the largest."""
+    own = [file for file in files if not file["file"].startswith(("{{", "gs:", "."))]
+    own = [file for file in own if not file["file"].endswith(_LOG_SUFFIXES) and "tfevents" not in file["file"]]
+    models = [file for file in own if os.path.splitext(file["file"])[1].lower() in _MODEL_SUFFIXES.split()]
+    others = [file for file in own if "model" in file["file"].lower()] or [each for each in own if not each["numbers"]]
+    chosen = sorted(models or others, key=lambda file: (file["file"].count("/"), -file["bytes"]))
+    patterns = list(dict.fromkeys(_general(file["file"]) for file in chosen))[:_MOST_SHOWN]
+    return f"outputs: {json.dumps(patterns, ensure_ascii=False)}" if patterns else None
