@@ -30,7 +30,8 @@ _MODEL_SUFFIXES = (
 )
 _LOG_SUFFIXES = (".log", ".db", ".lock", ".pyc", ".meta")
 _CHANGING = re.compile(r"[0-9a-f]{16,}|(?<![A-Za-z\d])\d+(?:[-_.:T]\d+)*(?![A-Za-z\d])")  # ids, times and counts
-_MLFLOW_TO_FILES = 'env: {MLFLOW_TRACKING_URI: mlruns, MLFLOW_ALLOW_FILE_STORE: "true"}'
+_MLFLOW_FOLDER = "mlflow-files"  # not mlruns, where a run with the database leaves what the file store cannot read
+_MLFLOW_TO_FILES = f'env: {{MLFLOW_TRACKING_URI: {_MLFLOW_FOLDER}, MLFLOW_ALLOW_FILE_STORE: "true"}}'
 _MOST_SHOWN = 4
 
 
@@ -106,7 +107,7 @@ def _fit(candidate: _Candidate, wanted: str) -> float:
     """Higher for a label that is like the wanted name, that names a measure, and that is on held-out data."""
     name, wanted = _name_for(candidate.label), _name_for(wanted)
     shared = set(_MEASURES.findall(name)) & set(_MEASURES.findall(wanted))
-    split = 0.7 * bool(_HELD_OUT.search(name)) - 0.7 * ("train" in name and "train" not in wanted)
+    split = 0.7 * bool(_HELD_OUT.search(name)) - 2 * ("train" in name and "train" not in wanted)
     likeness = difflib.SequenceMatcher(None, name, wanted).ratio()
     return 2 * bool(shared) + bool(_MEASURES.search(name)) + split + likeness + (wanted in name)
 
@@ -131,7 +132,7 @@ def metrics_block(wanted: str | None, lines: Sequence[str], files: Sequence[Writ
 def mlflow_advice(files: Sequence[WrittenFile], wanted: str) -> str | None:
     if not any(os.path.basename(file["file"]) == "mlflow.db" for file in files):
         return None
-    source = _quoted(f"mlruns/*/*/metrics/{wanted}")
+    source = _quoted(f"{_MLFLOW_FOLDER}/*/*/metrics/{wanted}")
     return f"{_MLFLOW_TO_FILES}\nmetrics:\n  {_quoted(wanted)}: {{file: {source}}}"
 
 
@@ -142,5 +143,6 @@ def outputs_block(files: Sequence[WrittenFile]) -> str | None:
     models = [file for file in own if os.path.splitext(file["file"])[1].lower() in _MODEL_SUFFIXES.split()]
     others = [file for file in own if "model" in file["file"].lower()] or [each for each in own if not each["numbers"]]
     chosen = sorted(models or others, key=lambda file: (file["file"].count("/"), -file["bytes"]))
-    patterns = list(dict.fromkeys(_general(file["file"]) for file in chosen))[:_MOST_SHOWN]
+    # MLflow's folder is another once it has been told to log to files.
+    patterns = list(dict.fromkeys(re.sub("^mlruns/", "ml*/", _general(file["file"])) for file in chosen))[:_MOST_SHOWN]
     return f"outputs: {json.dumps(patterns, ensure_ascii=False)}" if patterns else None

@@ -110,9 +110,7 @@ def _missing_metric(evidence: _Evidence, wanted: str) -> str:
         reported = ", ".join(map(repr, others))
         return f"the job waits for {wanted!r}, but the program reports {reported}."
     elif evidence.is_cut_short:
-        cause = (
-            f"the program did not report {wanted!r} in the time given; raise --seconds, or shorten the run with --set."
-        )
+        cause = f"the program did not report {wanted!r} in time; raise --seconds, or shorten the run with --set."
     else:
         cause = f"the program did not report {wanted!r} through hypertune."
     if job.primary.program.is_trainer:

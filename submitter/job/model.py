@@ -290,6 +290,15 @@ class Job(ConfigModel):
         return bool(self.recurring or (self.search and self.search.engine == "steered"))
 
     @property
+    def may_use_vertex(self) -> bool:
+        """False only where this machine is asked for by name."""
+        return self.backend in (None, "vertex")
+
+    @property
+    def may_use_its_image(self) -> bool:
+        return self.backend != "local"
+
+    @property
     def primary(self) -> Replicas:
         return self._resolve("primary", self.pools.primary or Pool())
 

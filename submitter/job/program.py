@@ -140,7 +140,7 @@ def _wants_wrapper(job: "Job", words: list[str]) -> bool:
     has_new_types = any(
         each.type == "switch" or (each.type == "integer" and each.choices) for each in parameters.values()
     )
-    is_steered = job.steered and job.backend in (None, "vertex")
+    is_steered = job.steered and job.may_use_vertex
     return bool(is_steered or job.metrics or job.outputs or is_rewritten or has_new_types)
 
 

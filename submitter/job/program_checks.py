@@ -1,10 +1,10 @@
 """Whether a program will get its parameters, and whether its metrics and outputs can be reached."""
 
 import difflib
-import os
 from collections.abc import Iterator
 
 from submit_trainer.runtime.adapter import templates
+from submit_trainer.runtime.adapter.instructions import DEFAULT_FLAG_STYLE
 from submit_trainer.runtime.adapter.shell import script_position
 from submitter.job import adapting, scripts
 from submitter.job.arguments import dashed
@@ -103,7 +103,7 @@ def _without_wrapper(job: Job, pool: Replicas) -> Iterator[Finding]:
     for path, what in adapting.needs(job, pool).items():
         where = path_of(job, pool, *path) if path[0] in ("command", "args", "env") else path
         message = f"{what} takes our wrapper, which {pool.image} is not known to have. {way}"
-        yield Finding(where, message, fatal=job.backend != "local")
+        yield Finding(where, message, fatal=job.may_use_its_image)
     for name in adapting.whole_number_lists(job) if not job.steered else ():
         yield warning(
             ("search", "parameters", name),
@@ -112,7 +112,7 @@ def _without_wrapper(job: Job, pool: Replicas) -> Iterator[Finding]:
 
 
 def _unused(job: Job) -> Iterator[Finding]:
-    if job.source and not job.built_images() and not job.primary.package and job.backend != "local":
+    if job.source and not job.built_images() and not job.primary.package and job.may_use_its_image:
         yield warning(
             ("source",),
             "none of this code is shipped, since an image URI is used as it is. To add your code to that image, give "
@@ -123,14 +123,11 @@ def _unused(job: Job) -> Iterator[Finding]:
     if job.metric and job.metrics and job.metric not in job.metrics:
         block, hint = "search" if job.search else "recurring", suggestion(job.metric, job.metrics)
         yield warning((block, "metric"), f"is not under `metrics`, so it must come through hypertune.{hint}")
-    if job.primary.program.is_trainer and job.flag_style != Job.model_fields["flag_style"].default:
+    if job.primary.program.is_trainer and job.flag_style != DEFAULT_FLAG_STYLE:
         yield Finding(("flag_style",), "is for a `command` of your own. The built-in trainer takes --NAME=VALUE.")
     for name in job.fixed:
         if len(adapting.value_types(job)[name]) > 1 or name in job.inputs:
             yield Finding(("fixed", name), "is tuned or is an input too. Keep one.")
-    for index, pattern in enumerate(job.outputs):
-        if os.path.normpath(pattern) == "." and not job.source:
-            yield Finding(("outputs", index), "would be the whole image. Name the files or their folder.")
 
 
 def check(job: Job) -> Iterator[Finding]:

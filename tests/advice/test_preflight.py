@@ -55,7 +55,7 @@ def test_where_outputs_land(cli, backend, save, expected):
 
 
 def test_a_flag_that_does_not_parse_and_a_wrong_tag_fail(cli):
-    assert "int(float(text))" in checks_of(cli, kind="int")["flags"]
+    assert "x: {type: integer, values: [32, 64]}" in checks_of(cli, kind="int")["flags"]
     assert checks_of(cli, tag="acc")["metric"] == "failed: the job waits for 'score', but the program reports 'acc'."
     assert "failed  metric" in cli("preflight", "--config", "job.json", code=1).stdout
 
@@ -87,3 +87,59 @@ def test_a_legacy_job_dir_is_local_in_a_run_and_caught_in_a_preflight(cli, backe
     assert (Path(cli.json("status", "demo")["best"]["output"]).parent / "own-model").exists()
     assert "treats --job-dir or" in cli("preflight", "--config", config, "--backend", backend).stdout
     assert [path.name for path in (cli.folder / "code").iterdir()] == ["task.py"]
+
+
+UNAWARE = r"""
+import json, os, sys, time
+folder = time.strftime("runs/%Y-%m-%d_%H-%M-%S") + f"-{os.getpid()}"
+os.makedirs(folder)
+for epoch in (1, 2):
+    print(f"Epoch {epoch}/2 took 3.5s  train accuracy: 0.9{epoch}  val_loss=0.{epoch}")
+    {report}
+open(f"{folder}/model.pt", "w").write("weights")
+open("train.log", "w").write("a long log" * 99)
+"""
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        r"""print(f"\x1b[1mvalidation acc\x1b[0m: {epoch / 4}")""",
+        r"""print({"eval_accuracy": epoch / 4, "epoch": epoch})""",
+        r"""print(f"│   test/acc   │   {epoch / 4}   │")""",
+        r"""json.dump({"test": {"acc": epoch / 4}}, open(f"{folder}/scores.json", "w"))""",
+    ],
+)
+def test_what_preflight_says_to_paste_tunes_the_program(cli, backend, report):
+    if backend == "docker" and "json" not in report:
+        pytest.skip("one case shows that a container's files are seen")
+    cli.write("code/task.py", UNAWARE.replace("{report}", report))
+    text = f"name: demo\nsource: code\ncommand: python task.py\nsearch: {search(metric='accuracy', max_trials=1)}\n"
+    said = cli("preflight", "--config", cli.write("job.yaml", text), "--backend", backend, code=1).stdout
+    blocks = [block for block in said.split("\n\n") if block.startswith(("metrics:", "outputs:"))]
+    job = cli.json("train", "--config", cli.write("job.yaml", text + "\n".join(blocks)), "--backend", backend)
+    assert job["best"]["value"] == 0.5
+    assert [path.name for path in Path(job["best"]["output"]).rglob("*.*")] == ["model.pt"]
+    assert {check["result"] for check in cli.json("preflight", "--config", "job.yaml", "--backend", backend)} == {"ok"}
+
+
+ARGPARSE = "import argparse; p = argparse.ArgumentParser(allow_abbrev=False); p.add_argument({}); p.parse_args()"
+
+
+@pytest.mark.parametrize(
+    ("program", "advice"),
+    [
+        ("import hydra; hydra.main(version_base=None)(lambda config: None)()", 'flag_style: "{{name}}={{value}}"'),
+        (ARGPARSE.format("'--use-bias', action='store_true'"), "use-bias: {type: switch}"),
+        (ARGPARSE.format("'--use_bias'"), "rename the parameter use-bias to use_bias"),
+    ],
+)
+def test_a_refused_flag_gets_a_change_to_the_config(cli, program, advice):
+    tuning = search(parameters={"use-bias": {"type": "categorical", "values": ["true", "false"]}})
+    assert advice in cli("preflight", "--config", cli.config(program=program, search=tuning), code=1).stdout
+
+
+def test_the_advice_for_a_model_that_would_be_lost_keeps_it(cli):
+    assert checks_of(cli, save=PLAIN)["outputs"].endswith('env: {AIP_MODEL_DIR: "{{model_dir}}/"}')
+    job = api.load(cli.folder / "job.json", {"env.AIP_MODEL_DIR": "{{model_dir}}/"}).job
+    assert {check.result for check in preflight(job, "local", 60, Listener())} == {"ok"}

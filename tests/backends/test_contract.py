@@ -10,13 +10,6 @@ from tests.fakes.google import PROJECT
 from tests.helpers import IMAGE, search, until
 
 
-@pytest.fixture(params=["local", pytest.param("docker", marks=pytest.mark.docker), "vertex", "steered"])
-def backend(request):
-    if request.param != "local":
-        request.getfixturevalue("engine" if request.param == "docker" else "google")
-    return request.param
-
-
 @pytest.fixture
 def train(cli, backend):
     def write(*args, tuning=None, **keys):

@@ -70,7 +70,7 @@ def step_number(steps, text):
 
 @pytest.mark.parametrize("flavour", ["rapids", "tensorflow"])
 def test_cuda_is_checked_after_the_wheels_and_the_requirements_but_before_the_users_code(cli, flavour):
-    cli.write("requirements.txt", "torch\n-e .\n")
+    cli.write("requirements.txt", "torch\n")
     steps = recipe(Job(source=str(cli.folder), command=["x"]), flavour, Listener()).files[DOCKERFILE].decode()
     in_order = [
         "--no-deps -r",

@@ -158,7 +158,7 @@ class ProcessRunner(MachineRunner):
         if environment.INSTRUCTIONS in variables:
             line = [*_WRAPPER, *line]
             variables[environment.SUPERVISED] = "1"
-        if adapting.has_own_folder(job):
+        if adapting.has_own_folder(job) or environment.SURVEY in variables:  # a preflight leaves nothing behind
             suffix = "" if replica.pool.role == "primary" else f"-{replica.name}"
             variables[environment.OWN_FOLDER] = self._paths(replica.task).work + suffix
         return line, variables
@@ -220,12 +220,11 @@ class ProcessRunner(MachineRunner):
 
     @contextlib.contextmanager
     def watch_bucket(self, bucket: str, scratch: Path) -> Iterator[tuple[Path, Path]]:
-        folders = Path("/gcs", bucket), Path(self._run.job.source or self._folder, "gs:", bucket)
+        mounted = Path("/gcs", bucket)
         try:
-            yield folders
+            yield mounted, Path(self._paths(Task(1, 1, {})).work, "gs:", bucket)
         finally:
-            for folder in folders:
-                _remove(folder)
+            _remove(mounted)
 
     def _kill_leftovers(self) -> None:
         watchdog.kill_marked("CLOUD_ML_JOB_ID", self._run.id)

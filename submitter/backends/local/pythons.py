@@ -76,8 +76,8 @@ def variables(job: Job, job_folder: Path, note: Callable[[str], None]) -> dict[s
     elif declared.kind in ("uv", "poetry") and declared.file and job.primary.command[:1] != [declared.kind]:
         command = "uv sync" if declared.kind == "uv" else "poetry install"
         note(
-            f"The local backend installs nothing, so {declared.file.name} is not applied. Run `{command}` first, or "
-            "use --backend docker."
+            f"The local backend installs nothing, so its packages may differ from {declared.file.name}'s. Run "
+            f"`{command}` first, or use --backend docker."
         )
     if declared.kind == "uv":  # or `uv run` would point the environment at a trial's copy of the folder
         found["UV_PROJECT"] = str(source)

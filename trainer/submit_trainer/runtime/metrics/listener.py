@@ -41,15 +41,15 @@ class MetricListener:
         self.hears_output = any("pattern" in settings for settings in metrics.values())
         self._trial = trial
         self._hearing = threading.Lock()
+        self._streams: list[Lines] = []
         self._next_read = 0.0
 
     def overhear(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         """Passes one stream of output on unchanged."""
-        lines = Lines()
+        self._streams.append(lines := Lines())
         for chunk in chunks:
             yield chunk
             self._hear(*lines.feed(chunk))
-        self._hear(*lines.feed(b"", is_last=True))
 
     def _hear(self, text: str, lines: list[str], redrawn: set[int]) -> None:
         with self._hearing:
@@ -64,6 +64,8 @@ class MetricListener:
             self._next_read = 0.0 if any(are_behind) else started + pause
 
     def read_the_rest(self, has_ended_well: bool, is_out_of_time: Callable[[], bool]) -> None:
+        for lines in self._streams if has_ended_well else ():  # or its last line may end in half a number
+            self._hear(*lines.feed(b"", is_last=True))
         for source in self.sources:
             while source.read(has_ended_well=has_ended_well):
                 if is_out_of_time():
