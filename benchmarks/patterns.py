@@ -30,7 +30,7 @@ CASES = {
     "lines of 100 bytes, all with metrics": (100, 1),
     "lines of 1,000 bytes, all with metrics": (1000, 1),
 }
-ROUNDS = 3
+ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 3
 
 
 def measure(config: object) -> tuple[float, int]:

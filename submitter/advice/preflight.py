@@ -87,7 +87,7 @@ def _printed_lines(rehearsal: Rehearsal) -> list[str]:
     trial = rehearsal.run.trials[-1].id
     texts = (line.text for line in log if line.trial == trial and line.task == "workerpool0-0")
     last = deque((text for text in texts if not text.startswith("usage: CPU") and "\n" not in text), _LINES_LOOKED_AT)
-    return Lines().feed("\n".join(last).encode(errors="replace"), is_last=True)[1]
+    return Lines().feed("\n".join(last).encode(errors="replace"), is_last=True).lines
 
 
 def _failure(evidence: _Evidence, sent: str) -> Check | None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import hypertune
 
 from submit_trainer.runtime.hypertune_format import Entry
-from submit_trainer.runtime.metrics.lines import Lines
+from submit_trainer.runtime.metrics.lines import Batch, Lines
 from submit_trainer.runtime.metrics.source import Places, Source
 
 # By the config's key. Each is imported only when it is used.
@@ -49,12 +49,12 @@ class MetricListener:
         self._streams.append(lines := Lines())
         for chunk in chunks:
             yield chunk
-            self._hear(*lines.feed(chunk))
+            self._hear(lines.feed(chunk))
 
-    def _hear(self, text: str, lines: list[str], redrawn: set[int]) -> None:
+    def _hear(self, batch: Batch) -> None:
         with self._hearing:
-            for source in self.sources if lines else ():
-                source.hear(text, lines, redrawn)
+            for source in self.sources if batch.lines else ():
+                source.hear(batch)
 
     def read_some(self) -> None:
         started = time.monotonic()
@@ -65,7 +65,7 @@ class MetricListener:
 
     def read_the_rest(self, has_ended_well: bool, is_out_of_time: Callable[[], bool]) -> None:
         for lines in self._streams if has_ended_well else ():  # or its last line may end in half a number
-            self._hear(*lines.feed(b"", is_last=True))
+            self._hear(lines.feed(b"", is_last=True))
         for source in self.sources:
             while source.read(has_ended_well=has_ended_well):
                 if is_out_of_time():

@@ -3,6 +3,7 @@
 The `regex` package runs the patterns, because it can give one up after a time, which Python's own cannot.
 """
 
+import contextlib
 import difflib
 import math
 import re
@@ -11,6 +12,7 @@ from collections.abc import Iterator, Mapping
 
 import regex
 
+from submit_trainer.runtime.metrics.lines import Batch
 from submit_trainer.runtime.metrics.source import Places, Sample, Source, as_number, as_step
 
 _LINE_SECONDS = 0.5
@@ -36,6 +38,14 @@ def is_too_large(pattern: str) -> bool:
     counts = [int(count) for count in re.findall(r"\)\{(\d+)", pattern)]
     longest = max(map(int, re.findall(r"(?<!\))\{(\d+)", pattern)), default=1)
     return math.prod(filter(None, counts)) * longest > _MOST_REPEATS
+
+
+def _for_many_lines(pattern: str) -> "regex.Pattern[str] | None":
+    """A form that finds each line's first match in one pass, since setting a time limit for each line is slow."""
+    with contextlib.suppress(regex.error):
+        if not re.search(r"\\[AZG]|\(\?[=!]", pattern):  # these would see the line's end differently
+            return regex.compile(f"(?:{pattern})[^\\n]*", regex.MULTILINE)
+    return None
 
 
 class _Nearest:
@@ -80,6 +90,7 @@ class Printed(Source):
     def __init__(self, name: str, settings: Mapping[str, str], places: Places) -> None:
         super().__init__(name, settings, places)
         self._pattern = regex.compile(settings["pattern"])
+        self._quick = _for_many_lines(settings["pattern"])
         self._group = value_group(self._pattern) or 0
         self._has_steps = "step" in self._pattern.groupindex
         self._nearest = _Nearest(name, settings["pattern"])
@@ -106,38 +117,54 @@ class Printed(Source):
         found = word and self._pattern.search(_NOT_FINITE.sub(_MARKER, line), timeout=_LINE_SECONDS)
         return (found, float("nan")) if found and found[self._group] == _MARKER else None
 
-    def _samples(self, lines: list[str], redrawn: set[int], may_diverge: bool) -> Iterator[Sample]:
+    def _in_one_pass(self, batch: Batch) -> list[Sample] | None:
+        """None where each line has to be looked at by itself."""
+        if self._quick is None or batch.redrawn or batch.names_nan_or_infinity:
+            return None
+        try:
+            matches = list(self._quick.finditer(batch.text, timeout=_LINE_SECONDS))
+        except TimeoutError:
+            self._quick = None
+            return None
+        if any("\n" in found[0] for found in matches):
+            return None
+        valued = [(found, value) for found in matches if (value := self._value(found)) is not None]
+        return [(as_step(found["step"]) if self._has_steps else None, value) for found, value in valued]
+
+    def _line_by_line(self, batch: Batch) -> Iterator[Sample]:
         search, deadline = self._pattern.search, time.thread_time() + self._spare_seconds
-        for place, line in enumerate(lines):
+        for place, line in enumerate(batch.lines):
             try:
                 found = search(line, timeout=_LINE_SECONDS)
                 value = self._value(found) if found else None
-                if value is None and may_diverge:
+                if value is None and batch.names_nan_or_infinity:
                     found, value = self._diverged(line) or (None, None)
             except TimeoutError:
                 found = None
                 self.doubt = f"the pattern for {self.name} took too long on a line, which was passed over."
             if (self.doubt or not place % 64) and time.thread_time() > deadline:
-                self.failure = f"the pattern for {self.name} is too slow. Leave out a leading .* and nested repeats."
-                return
+                return  # and `hear` gives the pattern up
             if found is None or value is None:
                 continue
             step = as_step(found["step"]) if self._has_steps else None
-            if place in redrawn:  # a bar shows one value many times
+            if place in batch.redrawn:  # a bar shows one value many times
                 drawn, self._drawn = self._drawn, f"{step} {value}"
                 if drawn == self._drawn:
                     continue
             yield step, value
 
-    def hear(self, text: str, lines: list[str], redrawn: set[int]) -> None:
+    def hear(self, batch: Batch) -> None:
         if self.failure:
             return
-        started, lowered = time.thread_time(), text.lower()
-        self._spare_seconds += _SECONDS_A_CHARACTER * len(text)
-        self.add(list(self._samples(lines, redrawn, "nan" in lowered or "inf" in lowered)))
+        started = time.thread_time()
+        self._spare_seconds += _SECONDS_A_CHARACTER * len(batch.text)
+        samples = self._in_one_pass(batch)
+        self.add(list(self._line_by_line(batch)) if samples is None else samples)
         self._spare_seconds = min(_SPARE_SECONDS, self._spare_seconds - (time.thread_time() - started))
+        if self._spare_seconds < 0:
+            self.failure = f"the pattern for {self.name} is too slow. Leave out a leading .* and nested repeats."
         if not self.count:
-            self._nearest.hear(text, lines)
+            self._nearest.hear(batch.text, batch.lines)
 
     def why_silent(self) -> str:
         if self._not_a_number is not None:

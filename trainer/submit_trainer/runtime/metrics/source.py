@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from submit_trainer.runtime.metrics.lines import Batch
+
 Sample = tuple[int | None, float]  # a step, if the program gave one, and a value
 Numbered = tuple[int, float]
 WHOLE_REPORTS = 5000  # of each metric. After them, a flood is thinned
@@ -34,6 +36,8 @@ def as_number(text: str) -> float | None:
 
 
 def as_step(value: object) -> int | None:
+    if isinstance(value, str) and value.isdecimal() and len(value) < 16:
+        return int(value)
     number = as_number(value) if isinstance(value, str) else value
     is_step = isinstance(number, int | float) and 0 <= number < _LARGEST_STEP and number == int(number)
     return int(number) if is_step and isinstance(number, int | float) else None
@@ -61,8 +65,8 @@ class Source(ABC):
         self._room = WHOLE_REPORTS
         self._step = self._given_step = self._shift = 0
 
-    def hear(self, text: str, lines: list[str], redrawn: set[int]) -> None:
-        """Whole lines of output, with no colour codes. `redrawn` are the places of those that are a bar's states."""
+    def hear(self, batch: Batch) -> None:
+        """Takes in some of the program's output."""
         return
 
     def read(self, *, has_ended_well: bool = False) -> bool:
