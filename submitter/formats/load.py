@@ -20,7 +20,7 @@ from submitter.job.findings import Finding
 from submitter.job.model import Job
 from submitter.job.program import DATA_FLAG
 from submitter.job.space import walk
-from submitter.projects import declarations
+from submitter.projects import checks as project_checks
 
 
 class Dialect(Protocol):
@@ -97,7 +97,7 @@ def _missing_files(job: Job) -> Iterator[Finding]:
 
 
 def _files(job: Job) -> list[Finding]:
-    return list(_missing_files(job)) or list(declarations.findings(job))
+    return list(_missing_files(job)) or list(project_checks.findings(job))
 
 
 def _note_sorting(tree: Node, job: Job, report: Report) -> None:

@@ -117,6 +117,8 @@ def _own_dockerfile(job: Job, dockerfile: str, listener: Listener) -> Files:
         text = own_dockerfile.with_wrapper(decode(text), has_command=all(pool.command for pool in pools)).encode()
         ours = _our_files(own_dockerfile.SETUP_FILES)
         files |= {f"{own_dockerfile.CONTEXT}/{name}": content for name, content in ours.items()}
+        if isinstance(rules := files.get(".dockerignore"), Path):  # which Cloud Build's Docker applies once more
+            files[".dockerignore"] = f"{decode(rules.read_bytes())}\n!{own_dockerfile.CONTEXT}\n".encode()
     return files | {DOCKERFILE: text}
 
 
@@ -131,6 +133,6 @@ def recipe(job: Job, flavour: str, listener: Listener, platform: str = VERTEX_PL
     if not base and users_pools and (python := declarations.other_python(job)):
         base = f"python:{python}-slim-bookworm"
     layers = UserLayers(job, flavour, functools.partial(_selected, job, listener))
-    dockerfile = (paths.bundled("containers") / "Dockerfile").read_bytes() + layers.steps().encode()
+    dockerfile = (paths.bundled("containers") / "Dockerfile").read_bytes() + layers.steps.encode()
     files = layers.files | _our_files([f"{flavour}.txt", *_SETUP_FILES]) | {DOCKERFILE: dockerfile}
     return Recipe(flavour, files, ({"BASE_IMAGE": base} if base else {}) | {"FLAVOUR": flavour}, platform, gpus)

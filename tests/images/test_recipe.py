@@ -77,7 +77,7 @@ def test_cuda_is_checked_after_the_wheels_and_the_requirements_but_before_the_us
         "RUN sh /opt/submit/register-cuda.sh",
         "COPY trainer",
         'cuda_check "$FLAVOUR"',
-        "user-requirements.txt && sh /opt/submit/register-cuda.sh",
+        "RUN sh /opt/submit/install-requirements.sh",
         f"cuda_check --warn {flavour}",
         "COPY source",
     ]
@@ -91,7 +91,8 @@ def test_a_users_own_cuda_wheels_are_made_findable_in_the_cpu_image_too(cli):
     files = recipe(Job(source=str(cli.folder), command=["x"]), "cpu", Listener()).files
     users_steps = files[DOCKERFILE].decode().partition("ENTRYPOINT")[2]
     assert "containers/register-cuda.sh" in files
-    assert "register-cuda.sh" in users_steps and "cuda_check" not in users_steps
+    assert b"register-cuda.sh" in files["containers/install-requirements.sh"]
+    assert "install-requirements.sh" in users_steps and "cuda_check" not in users_steps
 
 
 @pytest.mark.parametrize(

@@ -201,3 +201,8 @@ print(list(EventFile(next(pathlib.Path().glob("*tfevents*"))).scalars()), "tenso
 """
     subprocess.run([sys.executable, "-c", write], cwd=tmp_path, check=True, capture_output=True)
     assert subprocess.check_output([sys.executable, "-c", read], cwd=tmp_path, text=True) == "[('m', 4, 0.3)] False\n"
+
+
+def test_a_reader_that_crashes_gives_up_and_lets_the_output_through(monkeypatch):
+    monkeypatch.setattr("submit_trainer.runtime.metrics.printed.Printed.hear", lambda self, batch: 1 / 0)
+    assert "ZeroDivisionError" in heard("(a)", b"a\n", b"b\n").sources[0].failure

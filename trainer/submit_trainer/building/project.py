@@ -125,4 +125,4 @@ def main(step: str, plan: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], json.loads(Path(sys.argv[2]).read_text()))
+    main(sys.argv[2], json.loads(Path(sys.argv[1]).read_text()))

@@ -1,5 +1,6 @@
 """All of a job's listed metrics together, handed on as hypertune's entries."""
 
+import functools
 import pkgutil
 import threading
 import time
@@ -32,6 +33,15 @@ class _Reporter(hypertune.HyperTune):  # type: ignore[misc]
         return
 
 
+def _guarded(source: Source, work: Callable[[], bool | None]) -> bool:
+    """A reader that crashed its thread would leave the program blocked on its output, on a machine that is paid for."""
+    try:
+        return not source.failure and bool(work())
+    except Exception as error:
+        source.failure = f"{source.name} could not be read: {type(error).__name__}: {error}"
+        return False
+
+
 class MetricListener:
     def __init__(self, metrics: Mapping[str, Mapping[str, str]], places: Places, trial: str) -> None:
         self.sources: list[Source] = []
@@ -54,12 +64,12 @@ class MetricListener:
     def _hear(self, batch: Batch) -> None:
         with self._hearing:
             for source in self.sources if batch.lines else ():
-                source.hear(batch)
+                _guarded(source, functools.partial(source.hear, batch))
 
     def read_some(self) -> None:
         started = time.monotonic()
         if started >= self._next_read:
-            are_behind = [source.read() for source in self.sources]
+            are_behind = [_guarded(source, source.read) for source in self.sources]
             pause = max(_SHORTEST_PAUSE, _PAUSE_FOR_EACH_SECOND * (time.monotonic() - started))
             self._next_read = 0.0 if any(are_behind) else started + pause
 
@@ -67,7 +77,7 @@ class MetricListener:
         for lines in self._streams if has_ended_well else ():  # or its last line may end in half a number
             self._hear(lines.feed(b"", is_last=True))
         for source in self.sources:
-            while source.read(has_ended_well=has_ended_well):
+            while _guarded(source, functools.partial(source.read, has_ended_well=has_ended_well)):
                 if is_out_of_time():
                     source.failure = f"the trial was stopped before all of {source.name} had been read."
                     break

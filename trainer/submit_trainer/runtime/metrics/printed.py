@@ -154,8 +154,6 @@ class Printed(Source):
             yield step, value
 
     def hear(self, batch: Batch) -> None:
-        if self.failure:
-            return
         started = time.thread_time()
         self._spare_seconds += _SECONDS_A_CHARACTER * len(batch.text)
         samples = self._in_one_pass(batch)

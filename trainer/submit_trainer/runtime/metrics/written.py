@@ -80,7 +80,7 @@ class Written(Source):
         return dict(sorted(looks.items(), key=lambda item: item[1].modified))
 
     def read(self, *, has_ended_well: bool = False) -> bool:
-        for path, look in () if self.failure else self._looks().items():
+        for path, look in self._looks().items():
             file = self._files.setdefault(path, _File(path, self._key))
             needs_last_look = has_ended_well and file.is_written and path not in self._completed
             if look == file.look and not file.records.has_more and not needs_last_look:

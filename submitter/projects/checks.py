@@ -1,0 +1,109 @@
+"""Names each way of declaring dependencies that the image will not follow."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from submitter.errors import InputError
+from submitter.job.findings import Finding, warning
+from submitter.job.model import Job
+from submitter.projects import declarations
+from submitter.projects.declarations import MANIFESTS, PYTHONS, Declared, table, text_of
+from submitter.safe_text import some
+
+# What we do not install from, and how to get a file that we do.
+_NOT_FOLLOWED = {
+    "environment.yml": "List its packages in requirements.txt, or give a conda image as `base_image`.",
+    "environment.yaml": "List its packages in requirements.txt, or give a conda image as `base_image`.",
+    "conda.yml": "List its packages in requirements.txt, or give a conda image as `base_image`.",
+    "conda.yaml": "List its packages in requirements.txt, or give a conda image as `base_image`.",
+    "python_env.yaml": "List its packages in requirements.txt.",
+    "Pipfile": "Run `pipenv requirements > requirements.txt`.",
+    "Pipfile.lock": "Run `pipenv requirements > requirements.txt`.",
+    "pdm.lock": "Run `pdm export -o requirements.txt`.",
+    "pixi.toml": "List its packages in requirements.txt, or use a `dockerfile`.",
+    "pylock.toml": "Export a requirements.txt from the tool that wrote it.",
+    "apt.txt": "List its packages under `system_packages`.",
+    "packages.txt": "List its packages under `system_packages`.",
+}
+_OPTIONAL_TABLES = ("project.optional-dependencies", "dependency-groups", "tool.poetry.extras", "tool.poetry.group")
+_FOR_DEVELOPERS = re.compile("dev|test|doc|lint|typ")
+_INSTALLS_ITSELF = re.compile(r"^(-e|--editable)?[ =]*\./?(\[.*\])?\s*$", re.MULTILINE)
+_LISTS_SOME = re.compile(r"""install_requires|^dependencies *= *\[\s*[^\s\]]|^dynamic.*"dependencies""", re.MULTILINE)
+
+
+def _lists_some(declared: Declared) -> bool:
+    if declared.kind != "project" or declared.file is None:
+        return declared.kind != "none"
+    return any(_LISTS_SOME.search(text_of(declared.file.parent / name)) for name in MANIFESTS)
+
+
+def _other_tools(job: Job, source: Path) -> Iterator[str]:
+    """Not once the config has a key that takes the file's place."""
+    for name, way in _NOT_FOLLOWED.items():
+        is_replaced = job.system_packages if name.endswith(".txt") else job.requirements or job.base_image
+        is_told_with_its_lock = (source / f"{name}.lock").exists()
+        if (source / name).is_file() and not is_replaced and not is_told_with_its_lock:
+            yield f"{name} is not installed in the image. {way}"
+
+
+def _rivals(source: Path, declared: Declared) -> Iterator[str]:
+    project = declarations.of_project(source)
+    is_hidden = declared.kind == "requirements" and not _INSTALLS_ITSELF.search(text_of(source / "requirements.txt"))
+    if is_hidden and project.file and _lists_some(project):
+        yield f"the image installs requirements.txt, and not {project.file.name}. Set `requirements` to choose."
+    if declared.kind == "uv" and (source / "poetry.lock").is_file():
+        yield "the image installs uv.lock, and not poetry.lock. Set `requirements` to choose."
+    patterns = ("*requirements*.txt", "requirements*.in", "requirements/*.txt")
+    lists = sorted(str(path.relative_to(source)) for pattern in patterns for path in source.glob(pattern))
+    if lists and not _lists_some(declared):
+        yield f"{lists[0]} is not installed in the image. Name it as `requirements` to do so."
+
+
+def _optional_parts(job: Job, source: Path, declared: Declared) -> Iterator[str]:
+    groups = (name for keys in _OPTIONAL_TABLES for name in table(source / "pyproject.toml", *keys.split(".")))
+    optional = [name for name in groups if not _FOR_DEVELOPERS.match(name)]
+    if optional and declared.kind != "requirements":
+        yield (
+            f"pyproject.toml's extras and groups ({some(optional)}) are not installed in the image. If the program "
+            "needs one, export it to a requirements file, and name that as `requirements`."
+        )
+    for word in job.primary.command if not _lists_some(declared) else ():
+        if word.endswith(".py") and "\n# /// script\n" in "\n" + text_of(source / word):
+            export = f"uv export --script {word} -o requirements.txt"
+            yield f"the dependencies inside {word} are not installed in the image. Run `{export}`."
+
+
+def _unusable(declared: Declared) -> str | None:
+    file = declared.file
+    if file is None:
+        return None
+    if file.name in _NOT_FOLLOWED or file.suffix in (".yml", ".yaml"):
+        return f"we do not install from {file.name}. {_NOT_FOLLOWED.get(file.name, _NOT_FOLLOWED['conda.yml'])}"
+    if declared.kind in ("uv", "poetry") and not (file.parent / "pyproject.toml").is_file():
+        return f"{file.name} needs its pyproject.toml beside it."
+    return None
+
+
+def _unreadable(source: Path) -> Iterator[str]:
+    try:
+        declarations.checked_table(source / "pyproject.toml")
+    except InputError as error:
+        yield f"{error}. Nothing in it is installed."
+
+
+def findings(job: Job) -> Iterator[Finding]:
+    if job.dockerfile or not job.built_images():
+        return
+    declared = declarations.read(job)
+    if problem := _unusable(declared):
+        yield Finding(("requirements",), problem, fatal=bool(job.requirements))
+    if not job.source:
+        return
+    source = Path(job.source)
+    messages = [*_unreadable(source), *_other_tools(job, source)]
+    if not job.requirements:  # or else the user has chosen
+        messages += [*_rivals(source, declared), *_optional_parts(job, source, declared)]
+    if declared.kind in ("uv", "poetry") and not job.base_image and not declarations.allowed_pythons(job):
+        messages.append(f"pyproject.toml rules out Python {', '.join(sorted(PYTHONS))}, which images have.")
+    yield from (warning(("source",), message) for message in messages)
