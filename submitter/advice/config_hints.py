@@ -7,12 +7,15 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from submit_trainer.runtime.metrics.source import as_number
+from submit_trainer.runtime.metrics.lines import Batch
+from submit_trainer.runtime.metrics.printed import Printed
+from submit_trainer.runtime.metrics.source import Places
 
 WrittenFile = dict[str, Any]  # as the wrapper's survey gives it
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = r"[-+]?(?:\d+(?:,\d{3})*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _NUMBER_GROUP = r"([-+.\deE]+)"
 _WORD = r"[A-Za-z][-\w/@.]*"
 # Up to three words, what stands between them and the number, and the number.
@@ -23,6 +26,8 @@ _LABELLED = re.compile(
 _NAMED_AFTER = re.compile(rf"(?<![\w.])(?P<number>{_NUMBER})(?P<gap>%? )(?P<label>{_WORD})")
 _MEASURES = re.compile("acc|loss|auc|f1|mse|mae|r2|score|err|precision|recall|reward|perplexity|ppl|bleu|iou|dice|map")
 _HELD_OUT = re.compile(r"val|test|dev\b")
+_SPLIT = re.compile(r"\b(train|val|eval|test|dev)[a-z]*\b", re.IGNORECASE)
+_WHOLE_LABEL = r"(?<![\w/])"  # so that loss is not found in val_loss
 _FILLERS = ("is", "of", "was")
 _MODEL_SUFFIXES = (
     ".pt .pth .ckpt .safetensors .bin .h5 .hdf5 .keras .pb .onnx .tflite .pkl .pickle .joblib .sav .model .ubj .lgb "
@@ -64,26 +69,33 @@ def _printed(lines: Sequence[str]) -> Iterator[_Candidate]:
             label = found["label"]
             if found["gap"] == " " and not _MEASURES.search(" ".join(label.lower().split()[-2:])):
                 continue
-            pattern = rf"(?<![\w/]){_literal(label + found['gap'])}{_NUMBER_GROUP}"
-            latest[pattern] = _Candidate(label, {"pattern": pattern}, float(found["number"]))
+            pattern = _WHOLE_LABEL + _literal(label + found["gap"]) + _NUMBER_GROUP
+            splits = [split[0] for split in _SPLIT.finditer(line, 0, found.start())]
+            if splits and not re.search("train|val|test", label.lower()):  # as in "val Loss: 0.2 Acc: 0.8"
+                label, pattern = f"{splits[-1]} {label}", f"{splits[-1]}.*?{pattern}"
+            latest[pattern] = _Candidate(label, {"pattern": pattern}, float(found["number"].replace(",", "")))
         for found in _NAMED_AFTER.finditer(line) if not _LABELLED.search(line) else ():
             pattern = _NUMBER_GROUP + _literal(found["gap"] + found["label"])
-            latest[pattern] = _Candidate(found["label"], {"pattern": pattern}, float(found["number"]))
+            latest[pattern] = _Candidate(found["label"], {"pattern": pattern}, float(found["number"].replace(",", "")))
     yield from latest.values()
 
 
+def _values(pattern: str, lines: Sequence[str]) -> list[float]:
+    """As a trial would read them."""
+    source = Printed("", {"pattern": pattern}, Places(Path(), None))
+    source.hear(Batch("\n".join(lines), list(lines), set()))
+    return [value for _, value in source.take()]
+
+
 def _simplest(candidate: _Candidate, lines: Sequence[str]) -> _Candidate:
-    """Without its guard against longer labels, if none is printed; and with the value that it would really give."""
-
-    def values(pattern: str) -> list[float | None]:
-        return [as_number(found[1]) for line in lines if (found := re.search(pattern, line[:1000]))]
-
+    """Without the parts of its pattern that tell it from lines which the program does not print."""
     if "pattern" not in candidate.settings:
         return candidate
-    guarded = candidate.settings["pattern"]
-    read, plain = values(guarded), guarded.removeprefix(r"(?<![\w/])")
-    last = next((value for value in reversed(read) if value is not None), candidate.value)
-    return _Candidate(candidate.label, {"pattern": plain if values(plain) == read else guarded}, last)
+    whole = candidate.settings["pattern"]
+    split, _, rest = whole.partition(_WHOLE_LABEL)
+    read, forms = _values(whole, lines), [rest, _WHOLE_LABEL + rest, split + rest] if rest else []
+    pattern = next((form for form in forms if _values(form, lines) == read), whole)
+    return _Candidate(candidate.label, {"pattern": pattern}, read[-1] if read else candidate.value)
 
 
 def _written(files: Sequence[WrittenFile]) -> Iterator[_Candidate]:

@@ -34,7 +34,8 @@ def hint(job: Job, output: str) -> str | None:
         change = f"{listed[0]}: {{type: integer, values: {values}}}"
         return f"Vertex sends discrete values as floats. For whole numbers, write:\n\n{change}"
     if _TAKES_NO_VALUE.search(complaint) and named:
-        return f"That flag takes no value. Write:\n\n{named[0]}: {{type: switch}}"
+        opposite = f"If it is on unless --no-{named[0]} is given, name the parameter no-{named[0]}."
+        return f"That flag takes no value. {opposite} Otherwise write:\n\n{named[0]}: {{type: switch}}"
     offered = {plain(flag): flag for flag in re.findall(r"--(\w[-\w.]*\w)", output) if flag not in parameters}
     for name in named:
         if near := difflib.get_close_matches(plain(name), offered, 1, 0.75):

@@ -1,9 +1,13 @@
 """Which files of a source folder are code. The rest is data, which a program reads and writes where it lies."""
 
 import heapq
+import itertools
 import os
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Literal
+
+from submit_trainer.runtime import file_patterns
 
 Kind = Literal[
     "program",
@@ -78,3 +82,14 @@ def find(source: str, apart: Collection[str]) -> Iterator[tuple[str, Kind]]:
         yield from ((prefix + name, kind) for name, kind in kinds.items() if kind != "unsure" or not holds_data)
         for name in subfolders:
             heapq.heappush(waiting, (is_data or len(subfolders) > _MOST_SUBFOLDERS, depth + 1, f"{prefix}{name}/"))
+
+
+def data_written_since(source: str, moment: float, apart: Collection[Path | str]) -> list[str]:
+    """Among the first few thousand files. Code is left out, since the user may be editing it."""
+    written = []
+    for path in itertools.islice(file_patterns.matches(Path(source), "**"), 5000):
+        look, name = file_patterns.look_of(path), str(path.relative_to(source))
+        is_data = kind_of(path.name) in (None, "unsure") and "/." not in f"/{name}"
+        if look and look.modified > moment * 1e9 and is_data and not any(map(path.is_relative_to, apart)):
+            written.append(name)
+    return written

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from submitter.images.requirement_files import LocalProject, RequirementFiles
 from submitter.job.model import Job
 from submitter.projects import console_scripts, declarations
 from submitter.projects.declarations import LOCKS, MANIFESTS, Declared, table, text_of
+from submitter.projects.requirement_files import LocalProject, RequirementFiles
 
 _FROM_GIT = re.compile(r"""git\+\w+://|git\+git@|\bgit *= *["']""")
 

@@ -1,6 +1,7 @@
 """The steps that put a user's project on top of our image. An edit to the code changes only the last layer."""
 
 import json
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterator
@@ -8,9 +9,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from submitter import paths
-from submitter.images import dependencies, requirement_files
+from submitter.images import dependencies
 from submitter.job.model import Job
-from submitter.projects import declarations
+from submitter.projects import declarations, requirement_files
 from submitter.projects.declarations import LOCKS, MANIFESTS, text_of
 
 Files = dict[str, Path | bytes]
@@ -19,6 +20,7 @@ _TOOLS = {"uv": "uv==0.13.15 packaging", "poetry": "poetry==2.5.3 poetry-plugin-
 _APT = "sh /opt/submit/apt-install.sh"
 _READ_PROJECT = "/opt/tools/bin/python -I -u -m submit_trainer.building.project /opt/tools/project.json"
 _ARCHIVE = re.compile(r"""["']([^"':\n]+\.(?:whl|tar\.gz))["']""")
+_ABOVE = re.compile(r"""["'](\.\./[^"'\n]+)["']""")
 _ALWAYS_THERE = ("python", "python3", "sh")
 
 
@@ -67,6 +69,18 @@ class UserLayers:
                 self.files[str(place / name)] = (folder / name).resolve()
         return str("/app" / place.relative_to(CODE))
 
+    def _place_neighbours(self, folder: Path) -> dict[str, str]:
+        """What a project names as ../x cannot lie there in the image. Returns where it would be, and where it is."""
+        moved, home = {}, self._place(folder)
+        for name in {name for each in (*MANIFESTS, *LOCKS) for name in _ABOVE.findall(text_of(folder / each))}:
+            real, expected = Path(os.path.normpath(folder / name)), os.path.normpath(f"{home}/{name}")
+            if real.is_dir() and declarations.is_project(real) and not folder.is_relative_to(real):
+                moved[expected] = self._place(real)
+            elif real.is_file() and _ARCHIVE.fullmatch(repr(name)):
+                self.files[f"{CODE}/.submit/projects/{real.name}"] = real.resolve()
+                moved[expected] = f"/app/.submit/projects/{real.name}"
+        return dict(sorted(moved.items()))
+
     def _early_export(self, folder: Path) -> Iterator[str]:
         """Poetry is slow, so it is given the manifests before the code, unless they point at other files."""
         if re.search(r"\bpath *=|file:", text_of(folder / "pyproject.toml")):
@@ -81,6 +95,7 @@ class UserLayers:
         lock = self._wanted.lock
         plan = {
             "lock": lock and {"tool": lock.tool, "folder": self._place(lock.folder)},
+            "moved": self._place_neighbours(lock.folder) if lock else {},
             "projects": [asdict(each) | {"folder": self._place(each.folder)} for each in self._wanted.projects],
         }
         self.files["project.json"] = json.dumps(plan).encode()

@@ -51,3 +51,13 @@ class Metric(ConfigModel):
     @property
     def is_written(self) -> bool:
         return self.pattern is None
+
+    @property
+    def has_rival_groups(self) -> bool:
+        """Whether more than one of its pattern's groups could be meant as the value."""
+        if self.pattern is None:
+            return False
+        import regex
+
+        compiled = regex.compile(self.pattern)
+        return "value" not in compiled.groupindex and compiled.groups - ("step" in compiled.groupindex) > 1

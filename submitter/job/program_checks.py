@@ -11,6 +11,7 @@ from submitter.job.arguments import dashed
 from submitter.job.fields import plain, suggestion
 from submitter.job.findings import Finding, KeyPath, path_of, warning
 from submitter.job.model import NO_FLAGS, Job, Replicas
+from submitter.job.space import walk
 
 _SHELL_WORDS = ("&&", "||", "|", ";", ">", ">>", "2>&1")
 _NEAR = 0.8
@@ -41,13 +42,37 @@ def _templates(job: Job, pool: Replicas) -> Iterator[Finding]:
                 yield warning(path, f"{{{{{name}}}}} stays as typed. The folders that are filled in are {folders}.")
 
 
+def _conditional_templates(job: Job, pool: Replicas) -> Iterator[Finding]:
+    """A word is left out with a parameter that a trial lacks, and must not take another parameter with it."""
+    always = job.search.parameters if job.search else {}
+    conditional = {name for name, _ in walk(always)} - set(always)
+    words = [*pool.command, *pool.args]
+    position = script_position(words)
+    for path, text in _texts(job, pool):
+        names = set(templates.names_in(text))
+        is_script = position is not None and text == words[position]
+        if names & conditional and names & set(always) and not is_script:
+            yield Finding(
+                path,
+                f"would be left out, with {min(names & set(always))}, in trials with no {min(names & conditional)}. "
+                "Give each an argument of its own, or use {{params_file}}.",
+            )
+
+
+def _patterns(job: Job) -> Iterator[Finding]:
+    for name, metric in job.metrics.items():
+        if metric.has_rival_groups:
+            advice = "Name them (?P<value>...) and (?P<step>...) if that is not meant."
+            yield warning(("metrics", name, "pattern"), f"has several groups, and the first gives the value. {advice}")
+
+
 def _places(job: Job) -> Iterator[Finding]:
     for path, pattern in _file_patterns(job):
         first = templates.TEMPLATE.match(pattern)
         is_in_a_trials_folder = first is not None and first[1] in templates.FOLDER_VARIABLES
         if is_in_a_trials_folder and path[0] == "outputs":
             yield Finding(path, "is kept already, as it is in one of the trial's folders. Leave it out.")
-        elif pattern.startswith(("/", "~", "$(", "gs://")) or ".." in pattern.split("/"):
+        elif pattern.startswith(("/", "~", "$", "gs://")) or ".." in pattern.split("/"):
             yield Finding(
                 path,
                 f"{pattern} is outside the working folder. Name it from there, without '..'; or give the program "
@@ -133,9 +158,11 @@ def _unused(job: Job) -> Iterator[Finding]:
 def check(job: Job) -> Iterator[Finding]:
     for pool in job.replica_pools():
         yield from _templates(job, pool)
+        yield from _conditional_templates(job, pool)
         yield from _stray_flags(job, pool)
         yield from _delivery(job, pool)
         if not adapting.uses_wrapper(job, pool):
             yield from _without_wrapper(job, pool)
+    yield from _patterns(job)
     yield from _places(job)
     yield from _unused(job)

@@ -9,15 +9,15 @@ from submitter.job.findings import Finding, warning
 from submitter.job.model import Job
 from submitter.projects import declarations
 from submitter.projects.declarations import MANIFESTS, PYTHONS, Declared, table, text_of
+from submitter.projects.requirement_files import RequirementFiles
 from submitter.safe_text import some
 
+_CONDA_FILES = [f"{stem}.{suffix}" for stem in ("environment", "env", "conda") for suffix in ("yml", "yaml")]
 # What we do not install from, and how to get a file that we do.
 _NOT_FOLLOWED = {
-    "environment.yml": "List its packages in requirements.txt, or give a conda image as `base_image`.",
-    "environment.yaml": "List its packages in requirements.txt, or give a conda image as `base_image`.",
-    "conda.yml": "List its packages in requirements.txt, or give a conda image as `base_image`.",
-    "conda.yaml": "List its packages in requirements.txt, or give a conda image as `base_image`.",
+    **dict.fromkeys(_CONDA_FILES, "List its packages in requirements.txt, or give a conda image as `base_image`."),
     "python_env.yaml": "List its packages in requirements.txt.",
+    "renv.lock": "Use a `dockerfile`, or a `base_image` that has R's packages.",
     "Pipfile": "Run `pipenv requirements > requirements.txt`.",
     "Pipfile.lock": "Run `pipenv requirements > requirements.txt`.",
     "pdm.lock": "Run `pdm export -o requirements.txt`.",
@@ -54,10 +54,20 @@ def _rivals(source: Path, declared: Declared) -> Iterator[str]:
         yield f"the image installs requirements.txt, and not {project.file.name}. Set `requirements` to choose."
     if declared.kind == "uv" and (source / "poetry.lock").is_file():
         yield "the image installs uv.lock, and not poetry.lock. Set `requirements` to choose."
-    patterns = ("*requirements*.txt", "requirements*.in", "requirements/*.txt")
+    if declared.kind == "none" and "install_requires" in text_of(source / "setup.cfg"):
+        yield "setup.cfg is not installed in the image, as pip needs a pyproject.toml or a setup.py beside it."
+    patterns = ("*[Rr]equirements*.txt", "requirements*.in", "requirements/*.txt")
     lists = sorted(str(path.relative_to(source)) for pattern in patterns for path in source.glob(pattern))
     if lists and not _lists_some(declared):
         yield f"{lists[0]} is not installed in the image. Name it as `requirements` to do so."
+
+
+def _unreadable_list(job: Job, declared: Declared) -> Iterator[str]:
+    try:
+        if declared.file and declared.kind == "requirements":
+            RequirementFiles(job.source).add_file(declared.file)
+    except InputError as error:
+        yield f"its image cannot be built: {error}"
 
 
 def _optional_parts(job: Job, source: Path, declared: Declared) -> Iterator[str]:
@@ -101,7 +111,7 @@ def findings(job: Job) -> Iterator[Finding]:
     if not job.source:
         return
     source = Path(job.source)
-    messages = [*_unreadable(source), *_other_tools(job, source)]
+    messages = [*_unreadable(source), *_unreadable_list(job, declared), *_other_tools(job, source)]
     if not job.requirements:  # or else the user has chosen
         messages += [*_rivals(source, declared), *_optional_parts(job, source, declared)]
     if declared.kind in ("uv", "poetry") and not job.base_image and not declarations.allowed_pythons(job):

@@ -105,6 +105,7 @@ open("train.log", "w").write("a long log" * 99)
     "report",
     [
         r"""print(f"\x1b[1mvalidation acc\x1b[0m: {epoch / 4}")""",
+        r"""print(f"val Loss: 0.1 Acc: {epoch / 4}\ntrain Loss: 0.1 Acc: 0.99")""",
         r"""print({"eval_accuracy": epoch / 4, "epoch": epoch})""",
         r"""print(f"│   test/acc   │   {epoch / 4}   │")""",
         r"""json.dump({"test": {"acc": epoch / 4}}, open(f"{folder}/scores.json", "w"))""",

@@ -76,7 +76,7 @@ def test_a_trial_has_its_own_folder_with_the_data_around_it(cli):
 import os, sys
 assert open("../data/rows").read() == "above" and os.path.getsize("big.bin") == 2**29 and os.path.isdir("empty")
 assert open("pictures/7.txt").read() == "7" and open("notes.txt").read() == "kept"
-for name in ("notes.txt", "pictures/cache", "../beside", "saved/model.pt"):
+for name in ("notes.txt", "pictures/cache", "../beside", "../data/rows", "saved/model.pt"):
     open(name, "a").write("+")
 """
     for name, text in {"data/rows": "above", "code/notes.txt": "kept", "elsewhere/model.pt": "old"}.items():
@@ -90,7 +90,8 @@ for name in ("notes.txt", "pictures/cache", "../beside", "saved/model.pt"):
     (trial,) = cli.json("train", "--config", config)["trials"]
     folder = Path(trial["output"]).parent
     kept = {path.name: path.read_text() for path in folder.rglob("*") if path.is_file()}
-    assert kept == {"model.pt": "old+", "notes.txt": "kept+", "beside": "+"}
+    assert kept == {"model.pt": "old+", "notes.txt": "kept+", "beside": "+", "rows": "above+"}
+    assert (cli.folder / "data/rows").read_text() == "above"
     assert (cli.folder / "code/notes.txt").read_text() == "kept"
     assert (cli.folder / "elsewhere/model.pt").read_text() == "old"
     for said in ("nothing that matches the output big.bin.gz", "task.py was there before", "pictures changed while"):
@@ -100,6 +101,12 @@ for name in ("notes.txt", "pictures/cache", "../beside", "saved/model.pt"):
 def test_without_outputs_a_trial_runs_in_the_source_folder(cli):
     cli("train", "--config", cli.config(program="open('made', 'w'); print('score 1')", metrics=SCORE))
     assert (cli.folder / "code/made").exists()
+
+
+def test_trials_that_write_in_one_source_folder_at_once_are_warned_of(cli):
+    program, tuning = "open('best.json', 'w'); print('score 1')", search(max_trials=2, parallel_trials=2)
+    said = cli("train", "--config", cli.config(program=program, metrics=SCORE, search=tuning)).stderr
+    assert said.count("share the source folder, and best.json") == 1
 
 
 def test_checkpoints_come_back_from_a_bucket_that_is_not_mounted(cli, google):

@@ -100,17 +100,21 @@ def assert_an_edit_changes_one_small_layer(cli, engine):
 def test_a_uv_project_is_installed_as_locked(cli, engine):
     wheel(cli.folder / "code/wheels", "vendored", "0.3")
     sources = '[tool.uv.sources]\nvendored = {path = "wheels/vendored-0.3-py3-none-any.whl"}\n'
+    sources += 'sibling = {path = "../lib", editable = true}\n'
+    cli.write("lib/setup.py", "import setuptools; setuptools.setup(name='sibling', version='0.5')")
     for six in ("six==1.15.0", "six"):  # the lock keeps the old version when the range is widened
-        package(cli, pyproject_toml=PYPROJECT.format(dependencies=[six, "vendored"]) + sources)
+        package(cli, pyproject_toml=PYPROJECT.format(dependencies=[six, "vendored", "sibling"]) + sources)
         uv(cli, "lock")
     cli.write("code/.gitignore", "wheels/\n")
-    versions = found(cli, "six", "vendored", "learner", command=["uv", "run", "--frozen", "learn"])
-    assert versions == {"six": "1.15.0", "vendored": "0.3", "learner": "1.2"}
+    versions = found(cli, "six", "vendored", "sibling", "learner", command=["uv", "run", "--frozen", "learn"])
+    assert versions == {"six": "1.15.0", "vendored": "0.3", "sibling": "0.5", "learner": "1.2"}
     assert_an_edit_changes_one_small_layer(cli, engine)
 
 
 @docker
 def test_a_poetry_project_is_installed_as_locked(cli, engine):
+    package(cli, pyproject_toml=POETRY.replace("SIX", "1.15.0"))
+    assert found(cli, "six") == {"six": "1.15.0"}  # with no lock file yet
     for six in ("1.15.0", "*"):
         package(cli, pyproject_toml=POETRY.replace("SIX", six))
         uv(cli, "tool", "run", "poetry@2.5.3", "lock")
@@ -236,6 +240,9 @@ def test_a_dockerfile_can_be_steered(cli, google, start_registry):
     ("files", "said"),
     [
         ({"environment.yml": "dependencies: [numpy]"}, "environment.yml is not installed"),
+        ({"requirements.txt": "-r absent.txt"}, "names absent.txt"),
+        ({"pyproject.toml": "[project"}, "Nothing in it is installed"),
+        ({"setup.cfg": "[options]\ninstall_requires = six"}, "setup.cfg is not installed"),
         ({"Pipfile": ""}, "pipenv requirements"),
         ({"requirements/train.txt": "six"}, "requirements/train.txt is not installed"),
         ({"requirements.txt": "six", "uv.lock": "", "pyproject.toml": ""}, "and not uv.lock"),

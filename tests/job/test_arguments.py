@@ -1,5 +1,6 @@
 """How parameters reach a program, and what `validate` says when they cannot."""
 
+import os
 import subprocess
 
 import pytest
@@ -58,10 +59,23 @@ def test_inputs_follow_the_style_or_stand_where_a_template_puts_them():
 
 @given(st.text(st.sampled_from("a \t\n'\"`$();&|*?\\#~{}<>!é"), min_size=1, max_size=12))
 def test_no_value_is_read_by_a_shell_as_code(value):
-    script = """printf '[%s]' {{v}} "x {{v}}" 'x {{v}}' "it's"{{v}} "$(printf '%s.' {{v}})" \\'{{v}}"""
+    script = """# don't\nprintf '[%s]' {{v}} "x {{v}}" 'x {{v}}' "it's"{{v}} "$(printf '%s.' {{v}})" \\'{{v}}"""
     filled, variables = shell.fill_script(script, {"v": value})
     printed = subprocess.check_output(["/bin/sh", "-c", filled], env=variables, cwd="/").decode()
     assert printed == f"[{value}][x {value}][x {value}][it's{value}][{value}.]['{value}]"
+
+
+@pytest.mark.parametrize("start", ["<<END", "<<'END'", '<<-"END"'])
+def test_a_value_in_a_here_document_is_as_it_was_given(start):
+    filled, variables = shell.fill_script(
+        f"cat {start}\nit's: {{{{v}}}}\nEND\nprintf %s. {{{{v}}}}", {"v": "[$1, `a`]"}
+    )
+    assert subprocess.check_output(["sh", "-c", filled], env=os.environ | variables) == b"it's: [$1, `a`]\n[$1, `a`]."
+
+
+def test_a_script_loses_the_flag_of_a_parameter_that_the_trial_lacks():
+    script = 't --momentum {{momentum}} -m="{{momentum}}" m={{momentum}} --opt {{opt}}'
+    assert received({"opt": "adam"}, BRANCHES, ["sh", "-c", script]) == ["-c", "t --opt adam"]
 
 
 @pytest.mark.parametrize(
@@ -101,6 +115,7 @@ def parameter(**fields):
         ({"flag_style": "--{{name}}"}, "should hold {{value}}"),
         ({"flag_style": "none"}, "x would never reach the program"),
         ({"flag_style": "{{name}}={{value}}", "args": ["x=3"]}, "both fixed here and tuned"),
+        ({"args": ["{{opt}},{{momentum}}"], "search": search(parameters=BRANCHES)}, "would be left out, with opt"),
         ({"fixed": {"x": 1}}, "is tuned"),
         ({"command": ["bash", "-c", "python a.py && python b.py"]}, 'Write "$@"'),
         ({"command": ["bash", "-c", "python a.py | tee log"]}, 'Write "$@"'),

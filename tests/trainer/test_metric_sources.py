@@ -42,6 +42,12 @@ def heard(pattern, *chunks):
         (r"loss=([0-9.]+)", "loss=1e-05 val_loss=9\nloss=2.5E+3 elapsed\n", [(1, 1e-05), (2, 2500)]),
         (r"(?P<step>\d+): (\S+)", "10: 1,234.5\n20: 93%\n30: 0,5\n", [(10, 1234.5), (20, 93), (30, 0.5)]),
         (r"(?P<value>\S+) at (?P<step>\d+)", "1 at 1\n2 at 2\n3 at 1\n4 at 2\n", [(1, 1), (2, 2), (3, 3), (4, 4)]),
+        (
+            r"e=([0-9.]+)",
+            "e=24,291,123.5\ne=0,75\ne=1.5D-03\ne=3, 4\n",
+            [(1, 24291123.5), (2, 0.75), (3, 0.0015), (4, 3)],
+        ),
+        (r"e=(\S+)", "e=tensor(0.5,\ne=[0.25]\ne=0.9\b\b\b\b\be=0.1\n", [(1, 0.5), (2, 0.25), (3, 0.9), (4, 0.1)]),
         (r"loss:\s*(\d+)", "loss:\n12\n", []),
         (r"(?<=précision )(\S+)", "précision 0.5\n", [(1, 0.5)]),
     ],
@@ -69,7 +75,7 @@ def test_a_flood_is_thinned_but_keeps_what_decides_the_value():
 
 
 def test_a_group_that_holds_no_number_is_shown():
-    assert heard(r"acc (\S+)", b"acc tensor(0.5)\n").sources[0].why_silent().endswith("| tensor(0.5)")
+    assert heard(r"acc (\S+)", b"acc high\n").sources[0].why_silent().endswith("| high")
 
 
 FILES = {
@@ -84,6 +90,8 @@ FILES = {
     "padded csv": ("   epoch,   metrics/m\n       3,      0.25\n", "metrics/m", [(3, 0.25)]),
     "european csv": ("\ufeffnote;m\nx;0,25\n", "m", [(1, 0.25)]),
     "quoted csv": ('note,m\n"two\n7,7",0.25\n', "m", [(1, 0.25)]),
+    "r's row names": ('"epoch"\t"m"\n"1"\t3\t0.25\n', "m", [(3, 0.25)]),
+    "a second table": ("epoch,m,a\n1,0.5,9\nepoch,a,m\n2,8,0.25\n", "m", [(1, 0.5), (2, 0.25)]),
     "one column": ("m\n0.25\nm\n0.75\n", "m", [(1, 0.25), (2, 0.75)]),
     "numpy's header": ("# step\tm\n1.0e+01\t2.5e-01\n", "m", [(10, 0.25)]),
     "mlflow": ("1766690000000 0.25 0\n1766690000001 1e-05 1\n", "m", [(0, 0.25), (1, 1e-05)]),
@@ -206,3 +214,10 @@ print(list(EventFile(next(pathlib.Path().glob("*tfevents*"))).scalars()), "tenso
 def test_a_reader_that_crashes_gives_up_and_lets_the_output_through(monkeypatch):
     monkeypatch.setattr("submit_trainer.runtime.metrics.printed.Printed.hear", lambda self, batch: 1 / 0)
     assert "ZeroDivisionError" in heard("(a)", b"a\n", b"b\n").sources[0].failure
+
+
+@pytest.mark.parametrize("text", ["m\n0.5\nNA\n", '[{"m": 0.5}, {"m": null}]', '{"m": 0.5}\n{"m": 0.25,}\n'])
+def test_a_last_report_that_is_no_number_is_not_passed_over_in_silence(tmp_path, text):
+    listener = listen(tmp_path, file="out")
+    (tmp_path / "out").write_text(text)
+    assert taken(listener, at_end=True) == [(1, 0.5)] and listener.sources[0].unread

@@ -19,7 +19,7 @@ from submitter.backends.local import contract, gpu_shares, pythons, watchdog
 from submitter.backends.local.runner import Execution, MachineRunner, Replica
 from submitter.backends.local.workspace import Workspace
 from submitter.errors import InputError, SubmitError
-from submitter.history import snapshot
+from submitter.history import code_files, snapshot
 from submitter.history.store import Store
 from submitter.job import adapting
 from submitter.job.launch import Launch
@@ -95,6 +95,8 @@ class ProcessRunner(MachineRunner):
         except SubmitError:
             if not store.is_cancel_requested(run.id):  # which needs no code
                 raise
+        share_source = run.job.source and self.slots > 1 and not adapting.has_own_folder(run.job)
+        self._sharing_checks, self._began = 2 if share_source else 0, time.time()  # the first trials show it
         self._places: dict[int, _Place] = {}
         self._watchdog = watchdog.Watchdog("processes", self._folder / contract.METRIC_FOLDER)
         python = pythons.variables(run.job, self._folder, lambda message: None)
@@ -113,9 +115,22 @@ class ProcessRunner(MachineRunner):
         self._places[task.trial] = _Place(folder, time.monotonic())
         return super().start(task)
 
+    def _tell_of_shared_files(self, folder: str) -> None:
+        self._sharing_checks -= 1
+        if written := code_files.data_written_since(
+            folder, self._began, [self._folder.parent.parent, str(self._run.output)]
+        ):
+            self._sharing_checks = 0
+            self._note(
+                f"Warning: trials that run at once share the source folder, and {some(written)} was written there. "
+                "List what they save under `outputs`, and each gets a folder of its own."
+            )
+
     def _release(self, execution: Execution, *, has_finished: bool) -> None:
         super()._release(execution, has_finished=has_finished)
         place = self._places.pop(execution.replicas[0].task.trial)
+        if self._sharing_checks and has_finished:
+            self._tell_of_shared_files(place.folder)
         if self._workspace:
             self._workspace.leave(place.folder, has_finished=has_finished)
 

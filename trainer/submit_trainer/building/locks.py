@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+_LIST = Path("/tmp/requirements.txt")  # not the tools' output, which has their messages too
+
 
 def run(tool: str, *words: str, folder: Path) -> "subprocess.CompletedProcess[str]":
     """With pip's index and certificates, which a base image may have set and these tools do not read."""
@@ -25,15 +27,19 @@ def _from_uv(folder: Path) -> "subprocess.CompletedProcess[str]":
     if is_locked and "needs to be updated" in run("uv", "lock", "--check", "--offline", folder=folder).stderr:
         print("Warning: uv.lock may be older than pyproject.toml. It is installed as it is; `uv lock` renews it.")
     options = ["--no-dev", "--no-header", "--no-annotate", "--emit-index-url", "--emit-find-links"]
-    return run("uv", "export", *options, *(["--frozen"] if is_locked else []), folder=folder)
+    return run("uv", "export", f"--output-file={_LIST}", *options, *(["--frozen"] if is_locked else []), folder=folder)
 
 
 def _from_poetry(folder: Path) -> "subprocess.CompletedProcess[str]":
-    exported = run("poetry", "export", "--no-interaction", folder=folder)
+    exported = run("poetry", "export", "--no-interaction", f"--output={_LIST}", folder=folder)
     if exported.returncode and "poetry lock" in exported.stderr:
         print("Warning: poetry.lock is older than pyproject.toml. The image keeps the versions in it that still fit.")
         locked = run("poetry", "lock", "--no-interaction", folder=folder)
-        return locked if locked.returncode else run("poetry", "export", "--no-interaction", folder=folder)
+        return (
+            locked
+            if locked.returncode
+            else run("poetry", "export", "--no-interaction", f"--output={_LIST}", folder=folder)
+        )
     return exported
 
 
@@ -41,4 +47,4 @@ def export(tool: str, folder: Path) -> str:
     done = _from_uv(folder) if tool == "uv" else _from_poetry(folder)
     if done.returncode:
         sys.exit(f"Error: {tool} cannot export the project's dependencies:\n{done.stderr}{done.stdout}")
-    return done.stdout
+    return _LIST.read_text()

@@ -6,6 +6,7 @@ packages stays cached, and only the one with the code is new. The project's own 
 
 import importlib.metadata
 import json
+import os
 import re
 import shutil
 import sys
@@ -26,7 +27,8 @@ _LOCAL = re.compile(r"(?P<editable>-e )?(?:\S+ ?@ ?)?(?:file://(?P<uri>\S+)|(?P<
 
 
 class Splitter:
-    def __init__(self) -> None:
+    def __init__(self, moved: dict[str, str]) -> None:
+        self._moved = moved  # where a project looks for what lay beside it, and where that is
         self._lists: dict[str, list[str]] = {"hashed": [], "pinned": [], "ranges": []}
         self._installed: dict[Path, importlib.metadata.Distribution] = {}
 
@@ -44,10 +46,11 @@ class Splitter:
 
     def _add_local(self, path: Path, *, is_editable: bool, extras: list[str] | None) -> None:
         """`extras` is None where a lock file has listed its dependencies already."""
+        path = Path(self._moved.get(os.path.normpath(path), os.path.normpath(path)))
         if path.is_file():
             shutil.copyfile(path, WANTED / path.name)
             self._lists["pinned" if extras is None else "ranges"].append(str(WANTED / path.name))
-        elif not path.is_dir():
+        elif not path.is_dir() or not path.is_relative_to("/app"):
             sys.exit(f"Error: a dependency lies at {path}, outside the files of `source`. Set `source` to hold it.")
         else:
             self.add_project(path, is_editable=is_editable, extras=extras, is_needed=True)
@@ -84,7 +87,7 @@ class Splitter:
                 continue
             applying += 1
             if local := _LOCAL.fullmatch(requirement):
-                path = (folder / (unquote(local["uri"]) if local["uri"] else local["path"])).resolve()
+                path = folder / (unquote(local["uri"]) if local["uri"] else local["path"])
                 if path != folder:
                     self._add_local(path, is_editable=bool(local["editable"]), extras=None)
             else:  # pip takes no list in which only some have a hash, and one from git has none
@@ -114,7 +117,7 @@ def main(step: str, plan: dict[str, Any]) -> None:
     if step == "export":
         return
     WANTED.mkdir(parents=True, exist_ok=True)
-    splitter = Splitter()
+    splitter = Splitter(plan["moved"])
     if plan["lock"]:
         splitter.add_export(_EXPORTED.read_text(), Path(plan["lock"]["folder"]))
     for each in plan["projects"]:

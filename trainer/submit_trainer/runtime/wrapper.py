@@ -172,7 +172,7 @@ def run(command: list[str]) -> int:
                 trial = stack.enter_context(contextlib.closing(AdaptedTrial(instructions)))
                 command = trial.prepare(command)
             except (OSError, TrainerError) as error:
-                print(f"submit-wrapper: cannot prepare the trial's folders: {error}", file=sys.stderr)
+                print(f"submit-wrapper: cannot prepare the trial: {error}", file=sys.stderr)
                 return 1
         relay = stack.enter_context(contextlib.closing(Relay(instructions.metrics)))
         try:

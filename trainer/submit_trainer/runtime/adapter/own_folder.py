@@ -1,12 +1,13 @@
 """A working folder for one trial alone, as a container would give it.
 
-It starts as a copy of the source folder. What is too large to copy for each trial is linked, and so is everything
-around the source folder, so that a path such as ../data leads where it did.
+It starts as a copy of the source folder. What the code names beside that is copied too, as in ../models.
+What is too large to copy for each trial is linked, and so is all else around, so that relative paths still work.
 """
 
 import contextlib
 import itertools
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +21,8 @@ _MOST_FILES = 2000  # a folder with more is a data set
 _SMALL_BYTES = 2**20  # always copied
 _ROOM_BYTES = 256 * 2**20  # for the larger ones together
 _ROOM_FOR_OUTPUTS = 2 * 2**30  # for what earlier runs left under the names that this one will write
+_CODE_SUFFIXES = (".py", ".ipynb", ".sh", ".r", ".yaml", ".yml", ".toml", ".cfg", ".ini")
+_BESIDE = re.compile(r"""(?<![\w./])\.\.(?:/|["']\)? *[,/] *["'])(\w[-\w.]*)""")  # ../name, or "..", "name"
 
 
 def _is_data_set(folder: Path) -> bool:
@@ -48,6 +51,7 @@ class OwnFolder:
         self._copies: dict[Path, Look | None] = {}
         self._links: list[Path] = []
         self._shared: dict[Path, int | None] = {}  # what is linked inside the source folder, and when it was written
+        self._named_beside: set[str] = set()
         self.left_out: list[str] = []
 
     def _link(self, real: Path, mine: Path) -> None:
@@ -71,6 +75,8 @@ class OwnFolder:
             self._room -= size
         shutil.copy2(real, mine)
         self._copies[mine] = look_of(mine)
+        if size <= _SMALL_BYTES and real.suffix.lower() in _CODE_SUFFIXES:
+            self._named_beside.update(_BESIDE.findall(mine.read_text(errors="replace")))
 
     def _place_folder(self, real: Path, mine: Path) -> None:
         is_written = any(start.is_relative_to(real) for start in self._written_in)
@@ -90,21 +96,28 @@ class OwnFolder:
         else:
             self._copy(real, mine)
 
+    def _place(self, real: Path, mine: Path) -> None:
+        with contextlib.suppress(FileNotFoundError):  # it has just gone
+            if look := look_of(real):
+                self._place_file(real, mine, look.size)
+            elif not os.path.isdir(real):
+                self._link(real, mine)
+            elif real.name != "__pycache__":
+                self._place_folder(real, mine)
+
     def _copy(self, folder: Path, target: Path) -> None:
         target.mkdir(exist_ok=True)
         for real in sorted(folder.iterdir()):
-            with contextlib.suppress(FileNotFoundError):  # it has just gone
-                if look := look_of(real):
-                    self._place_file(real, target / real.name, look.size)
-                elif not os.path.isdir(real):
-                    self._link(real, target / real.name)
-                elif real.name != "__pycache__":
-                    self._place_folder(real, target / real.name)
+            self._place(real, target / real.name)
 
-    def make(self) -> None:
+    def make(self, arguments: Sequence[str]) -> None:
         shutil.rmtree(self._root, ignore_errors=True)  # an attempt that was killed may have left one
         self.path.mkdir(parents=True)
         self._copy(self._source, self.path)
+        named = self._named_beside.union(*map(_BESIDE.findall, arguments)) - {self._source.name}
+        for name in sorted(named) if self._source != self._top else ():
+            if os.path.exists(self._source.parent / name):
+                self._place(self._source.parent / name, self.path.parent / name)
         levels = len(self._source.relative_to(self._top).parts)
         for real, mine in zip(self._source.parents[:levels], self.path.parents, strict=False):
             with contextlib.suppress(PermissionError):
@@ -113,7 +126,7 @@ class OwnFolder:
 
     def shared_and_written(self) -> list[str]:
         changed = (real for real, modified in self._shared.items() if _modified(real) != modified)
-        return [str(real.relative_to(self._source)) for real in changed]
+        return [os.path.relpath(real, self._source) for real in changed]
 
     def tidy(self) -> None:
         """Leaves only what the program wrote."""

@@ -6,10 +6,13 @@ import shlex
 from collections.abc import Sequence
 
 from submit_trainer.runtime.adapter.templates import TEMPLATE, Values
+from submit_trainer.runtime.errors import InputError
 
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh", "ksh")
 _VARIABLE = "SUBMIT_VALUE_"
-_QUOTING_MARK = re.compile(r"""\\.|\$\(|(?<!\S)#[^\n'"]*|['"()]""", re.DOTALL)
+_HERE_DOCUMENT = re.compile(r"""(?<!<)<<-? *(?P<quote>['"\\]?)(?P<end>[A-Za-z_]\w*)['"]?""")
+_PLAIN, _DOUBLE, _SINGLE, _EXPANDING_TEXT, _LITERAL_TEXT = "plain", '"', "'", "<<END", "<<'END'"
+_REFERENCES = {_PLAIN: '"${%s}"', _DOUBLE: "${%s}", _SINGLE: """'"${%s}"'""", _EXPANDING_TEXT: "${%s}"}
 
 
 def script_position(words: Sequence[str]) -> int | None:
@@ -29,23 +32,47 @@ def script_position(words: Sequence[str]) -> int | None:
     return None
 
 
-def _open_quote(script: str) -> str:
-    """The quotation mark that is open at the end of this text, if any."""
-    opened = [""]
-    for mark in _QUOTING_MARK.findall(script):
-        if opened[-1] == "'":
-            if mark.endswith("'"):  # a backslash escapes nothing here
-                opened.pop()
-        elif (opened[-1], mark) in (('"', '"'), ("(", ")")):
+def _context(script: str) -> str:
+    """How the shell will read what follows this start of a script."""
+    opened, place = [_PLAIN], 0
+    here_document = None  # one that begins on the next line
+    while place < len(script):
+        character, step = script[place], 1
+        if opened[-1] == _SINGLE:
+            opened = opened[:-1] if character == "'" else opened
+        elif character == "\\":
+            step = 2
+        elif script.startswith("$(", place):
+            opened, step = [*opened, _PLAIN], 2
+        elif opened[-1] == _DOUBLE:
+            opened = opened[:-1] if character == '"' else opened
+        elif character in "'\"(":
+            opened.append(_PLAIN if character == "(" else character)
+        elif character == ")" and opened[1:]:
             opened.pop()
-        elif mark == "$(" or (opened[-1] != '"' and mark in ("'", '"', "(")):
-            opened.append(mark[-1])
-    return opened[-1].strip("(")
+        elif character == "#" and not script[place - 1 : place].strip():
+            step = len(script[place:].partition("\n")[0])
+        elif found := _HERE_DOCUMENT.match(script, place):
+            here_document, step = found, len(found[0])
+        elif character == "\n" and here_document:
+            end = re.compile(rf"^\t*{here_document['end']}$", re.MULTILINE).search(script, place + 1)
+            if end is None:
+                return _LITERAL_TEXT if here_document["quote"] else _EXPANDING_TEXT
+            here_document, step = None, end.end() - place
+        place += step
+    return opened[-1]
+
+
+def _without_absent(script: str, values: Values) -> str:
+    """Leaves out each flag whose value is a parameter that this trial does not have."""
+    flag_and_value = rf"""[ \t]+(?:--?\w[-\w.]*[ =]|[+\w][\w.]*=)(["']?){TEMPLATE.pattern}\1(?![^\s;&|)])"""
+    return re.sub(flag_and_value, lambda found: "" if values.get(found[2], "") is None else found[0], script)
 
 
 def fill_script(script: str, values: Values) -> tuple[str, dict[str, str]]:
     """The script, and the variables that it needs. A value that a shell could misread is passed in a variable."""
     variables: dict[str, str] = {}
+    script = _without_absent(script, values)
 
     def reference(found: re.Match[str]) -> str:
         if found[1] not in values:
@@ -53,9 +80,13 @@ def fill_script(script: str, values: Values) -> tuple[str, dict[str, str]]:
         value = values[found[1]]
         if value is None or shlex.quote(value) == value:
             return value or ""
+        context = _context(script[: found.start()])
+        if context == _LITERAL_TEXT and "\n" in value:  # one of its lines could end the text
+            raise InputError(f"{found[0]} holds a line break, so it cannot go into a quoted here-document.")
+        if context == _LITERAL_TEXT:
+            return value
         name = f"{_VARIABLE}{len(variables) + 1}"
         variables[name] = value
-        forms = {"": f'"${{{name}}}"', '"': f"${{{name}}}", "'": f"""'"${{{name}}}"'"""}
-        return forms[_open_quote(script[: found.start()])]
+        return _REFERENCES[context] % name
 
     return TEMPLATE.sub(reference, script), variables

@@ -45,10 +45,10 @@ class AdaptedTrial:
         path.write_text(json.dumps({key: value.typed for key, value in given.items() if types[key] != ["input"]}))
         return str(path)
 
-    def _enter_own_folder(self, kept: Path, written: list[str]) -> None:
+    def _enter_own_folder(self, kept: Path, written: list[str], line: list[str]) -> None:
         source, own = self.working, OwnFolder(self.working, kept, written)
         self._own, self.working = own, own.path
-        own.make()
+        own.make([*line, *self.variables.values()])
         if own.left_out:
             note(f"Each trial starts without {', '.join(own.left_out[:5])}: too large to copy, and among its outputs.")
         self.variables["PWD"] = str(own.path)
@@ -79,7 +79,7 @@ class AdaptedTrial:
             self._kept_folder = self._kept_folder or str(self._scratch / "work")  # root's, in a trial that is not
         if self._kept_folder:
             written = [*outputs, *(settings["file"] for settings in metrics.values() if "file" in settings)]
-            self._enter_own_folder(Path(self._kept_folder), [each for each in written if not os.path.isabs(each)])
+            self._enter_own_folder(Path(self._kept_folder), [each for each in written if not os.path.isabs(each)], line)
         self._outputs = Outputs(self.working, outputs)
         places = Places(self.working, self._folders.visible("log_dir"))
         self.metrics = MetricListener(metrics, places, environment.trial() or "0")
@@ -103,6 +103,8 @@ class AdaptedTrial:
         doubts: list[str] = []
         for source in self.metrics.sources:
             doubts += filter(None, [source.doubt, None if source.name == self._needed_metric else source.failure])
+            if source.count and source.unread and has_ended_well:
+                doubts.append(f"the last {source.name} is no number, so an earlier one counts:\n  | {source.unread}")
             if source.was_thinned:
                 emit(f"{source.name} came too fast to keep past {WHOLE_REPORTS:,} reports, so it was thinned.")
             if source.count or source.failure or not has_ended_well:

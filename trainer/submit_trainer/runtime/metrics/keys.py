@@ -1,6 +1,7 @@
 """Finds a key's values in a record. A dot goes one level down, unless a name has the dot in it."""
 
 import itertools
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,10 @@ from submit_trainer.runtime.metrics.source import Sample, as_number, as_step
 _STEP_KEYS = ("step", "global_step", "_step", "iteration", "iter", "epoch")
 _DEEPEST = 8
 _ITEMS_LOOKED_AT = 50
+
+
+class Unparsed(str):
+    """A whole line that is not JSON."""
 
 
 def _number(value: Any) -> float | None:
@@ -27,12 +32,17 @@ def _step_of(record: dict[str, Any]) -> int | None:
     return None
 
 
-def samples(node: Any, key: str | None, step: int | None = None, depth: int = 0) -> Iterator[Sample]:
-    """Each item of a list is a report, unless the key picks one by its index. `key` is None once it is used up."""
+def samples(node: Any, key: str | None, step: int | None = None, depth: int = 0) -> Iterator[Sample | str]:
+    """Each item of a list is a report, unless the key picks one by its index.
+
+    What stands under the key and is no number comes as text. `key` is None once it is used up.
+    """
     if depth > _DEEPEST:
         return
     if isinstance(node, tuple):  # from a file that holds one metric alone
         yield node
+    elif isinstance(node, Unparsed):
+        yield from [str(node)] if (key or "").rpartition(".")[2] in node else []
     elif isinstance(node, list):
         index, dot, rest = (key or "").partition(".")
         if index.removeprefix("-").isdecimal() and -len(node) <= int(index) < len(node):
@@ -50,6 +60,8 @@ def samples(node: Any, key: str | None, step: int | None = None, depth: int = 0)
             )
     elif (key is None or not depth) and (number := _number(node)) is not None:  # a file may hold a bare number
         yield step, number
+    elif key is None and node != "":
+        yield json.dumps(node)[:1000]
 
 
 def numeric_keys(node: Any, prefix: str = "", depth: int = 0) -> dict[str, float]:

@@ -5,7 +5,7 @@ import functools
 import re
 from dataclasses import dataclass
 
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[ -/]*[0-~]|\x08+")
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[ -/]*[0-~]")
 _LONGEST_LINE = 256 * 1024
 
 
@@ -36,7 +36,7 @@ class Lines:
             end = text.rfind(" ", end) + 1 or len(text)
         text, self._unended = text[:end], text[end:]
         if "\x1b" in text or "\x08" in text:
-            text = _TERMINAL_CODES.sub("", text)
+            text = re.sub("\x08+", "\r", _TERMINAL_CODES.sub("", text))  # a bar may go back a letter at a time
         text = text.replace("\r\n", "\n") if "\r" in text else text
         if "\r" not in text:
             return Batch(text, text.removesuffix("\n").split("\n") if text else [], set())

@@ -20,7 +20,8 @@ _SPARE_SECONDS = 3.0
 _SECONDS_A_CHARACTER = 2e-6
 _NOT_FINITE = re.compile(r"(?<![\w.])[-+]?(?:nan|inf(?:inity)?)\b", re.IGNORECASE)
 _MARKER = "7.0717273"  # a number that any pattern for numbers takes
-_EXPONENT = re.compile(r"[eE][-+]?\d+|(?<=[eE])[-+]\d+")
+_EXPONENT = re.compile(r"[eE][-+]?\d+|(?<=[eE])[-+]\d+|D[-+]\d+")
+_AFTER_A_COMMA = re.compile(r"(?:(?:,\d{3})+(?:\.\d+)?|,\d+)(?![,.]?\d)")
 _MOST_CANDIDATES = 200
 _SHOWN_LINES = 5
 _LONGEST_KEPT = 10_000  # more than is shown, so that a secret is masked before it is cut
@@ -96,19 +97,25 @@ class Printed(Source):
         self._nearest = _Nearest(name, settings["pattern"])
         self._spare_seconds = _SPARE_SECONDS
         self._drawn: str | None = None  # what a progress bar last showed
-        self._not_a_number: str | None = None
+
+    def _rest_of_number(self, text: str, line: str, end: int) -> str:
+        """[0-9.]+ alone would read both 1e-05 and 1,234.5 as 1."""
+        if rest := _EXPONENT.match(line, end):
+            return rest[0]
+        rest = _AFTER_A_COMMA.match(line, end) if text.lstrip("-+").isdecimal() else None
+        return rest[0] if rest and "," not in self._pattern.pattern else ""
 
     def _value(self, found: "regex.Match[str]") -> float | None:
         text, line, end = found[self._group], found.string, found.end(self._group)
         if text is None:
             return None
-        if line[end : end + 1] in "eE-+" and (rest := _EXPONENT.match(line, end)):  # [0-9.]+ would read 1e-05 as 1
-            text += rest[0]
+        if line[end : end + 1] in "eED-+,":
+            text += self._rest_of_number(text, line, end)
         try:
-            return float(text)
+            number: float | None = float(text)
         except ValueError:
             number = as_number(text)
-        self._not_a_number = text if number is None else self._not_a_number
+        self.unread = text if number is None else None
         return number
 
     def _diverged(self, line: str) -> "tuple[regex.Match[str], float] | None":
@@ -165,8 +172,8 @@ class Printed(Source):
             self._nearest.hear(batch.text, batch.lines)
 
     def why_silent(self) -> str:
-        if self._not_a_number is not None:
-            return f"the group of {self._pattern.pattern} matches, but holds no number:\n  | {self._not_a_number}"
+        if self.unread is not None:
+            return f"the group of {self._pattern.pattern} matches, but holds no number:\n  | {self.unread}"
         lines = "".join(f"\n  | {line}" for line in self._nearest.lines())
         ending = f"The nearest are:{lines}" if lines else "The program printed nothing."
         return f"no line matches the pattern {self._pattern.pattern}\n  {ending}"

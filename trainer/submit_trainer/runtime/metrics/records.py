@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from submit_trainer.runtime.file_patterns import Look
+from submit_trainer.runtime.metrics.keys import Unparsed
 from submit_trainer.runtime.metrics.source import as_number, as_step
 from submit_trainer.text.decoding import decode, encoding_of
 from submit_trainer.text.separators import separator_of
@@ -66,6 +67,10 @@ class Records:
         file.seek(self._offset - len(self._end))
         return file.read(len(self._end)) == self._end
 
+    def _is_another_header(self, cells: list[str]) -> bool:
+        """As a program writes when it starts a second table in the same file."""
+        return not set(filter(None, self._header)).isdisjoint(cells) and all(as_number(cell) is None for cell in cells)
+
     def _rows(self, text: str) -> Iterator[dict[str, str]]:
         if not self._header:
             lines = [line for line in text[:_BLOCK].splitlines()[:20] if line.strip() and not line.startswith("#")]
@@ -73,8 +78,11 @@ class Records:
         with contextlib.suppress(csv.Error):
             for row in csv.reader(io.StringIO(text, newline=""), delimiter=self._separator, skipinitialspace=True):
                 cells = [cell.strip() for cell in row]
-                if self._header:
-                    yield dict(zip(self._header, cells, strict=False))
+                if self._header and self._is_another_header(cells):
+                    self._header = cells
+                elif self._header:
+                    has_row_name = len(cells) == len(self._header) + 1 and cells[-1]  # which R gives no heading
+                    yield dict(zip(self._header, cells[1:] if has_row_name else cells, strict=False))
                 elif any(cells) and not (len(cells) == 1 and cells[0].startswith("#")):
                     self._header = [cells[0].removeprefix("# "), *cells[1:]]  # NumPy writes its header as a comment
 
@@ -85,7 +93,9 @@ class Records:
             self._is_json = _is_json(text.lstrip()[:_PROOF])
         if not self._is_json:
             return list(self._rows(text))
-        return [document for part in (text.split("\n") if by_line else [text]) for document in _documents(part)]
+        if not by_line:
+            return list(_documents(text))
+        return [record for line in text.split("\n") for record in list(_documents(line)) or [Unparsed(line[:1000])]]
 
     def _whole_lines(self, file: BinaryIO, is_complete: bool) -> bytes:
         file.seek(self._offset)

@@ -16,6 +16,8 @@ WHOLE_REPORTS = 5000  # of each metric. After them, a flood is thinned
 _THINNED_BATCH = 10
 _MOST_WAITING = 50_000
 _LARGEST_STEP = 2**53
+_WRAPPING = re.compile(r"""^(?:tensor|array|np\.\w+)?[(\['"]+""", re.IGNORECASE)
+_FORTRAN_EXPONENT = re.compile(r"(?<=\d)D(?=[-+]\d)")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 
@@ -26,10 +28,11 @@ class Places:
 
 
 def as_number(text: str) -> float | None:
-    """Also as a sentence or a table may have it: 0.93. or 93% or 1,234.5 or 0,93."""
+    """Also as a sentence or a table may have it: 0.93. or 93% or 1,234.5 or 0,93 or tensor(0.93)."""
     with contextlib.suppress(ValueError):
         return float(text)
-    text = text.strip().rstrip(".,;%").replace("\N{MINUS SIGN}", "-")
+    text = _WRAPPING.sub("", text.strip()).rstrip(".,;%)]}'\"").replace("\N{MINUS SIGN}", "-")
+    text = _FORTRAN_EXPONENT.sub("e", text)
     with contextlib.suppress(ValueError):
         return float(text.replace(",", "" if _THOUSANDS.fullmatch(text) else "."))
     return None
@@ -59,6 +62,7 @@ class Source(ABC):
         self.count = 0
         self.was_thinned = False
         self.doubt: str | None = None  # a reason to distrust its values
+        self.unread: str | None = None  # its latest report, if that was no number
         self.failure: str | None = None  # why it has given up
         self._lock = threading.Lock()
         self._waiting: list[Numbered] = []

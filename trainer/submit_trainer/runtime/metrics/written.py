@@ -30,6 +30,7 @@ class _File:
         self.is_written = False  # by this program
         self.keys: dict[str, float] = {}
         self.last: Sample | None = None
+        self.unread: str | None = None
         self._key = key
         self._first: list[str] = []  # as text, in which NaN equals NaN
         self._given = self._place = 0
@@ -37,6 +38,9 @@ class _File:
     def _new_among(self, records: list[Any]) -> list[Sample]:
         new = []
         for sample in (sample for record in records for sample in keys.samples(record, self._key)):
+            self.unread = sample if isinstance(sample, str) else None
+            if isinstance(sample, str):
+                continue
             if self._place < len(self._first) and self._first[self._place] != repr(sample):
                 self._given = self._place
                 del self._first[self._place :]
@@ -50,7 +54,7 @@ class _File:
 
     def pass_over(self, look: Look) -> None:
         self._new_among(self.records.skip_what_is_there(look))
-        self.look, self.last = look, None
+        self.look, self.last, self.unread = look, None, None
 
     def read(self, look: Look, *, is_complete: bool) -> list[Sample]:
         records, is_anew = self.records.read(look, is_complete=is_complete)
@@ -92,7 +96,7 @@ class Written(Source):
             except Unreadable as error:
                 self.failure = f"{path.name}, which {self.name} is read from, {error}."
                 return False
-            self._latest = new[-1] if new else self._latest
+            self._latest, self.unread = new[-1] if new else self._latest, file.unread
             self.add(new)
             if file.records.has_more:
                 return True
