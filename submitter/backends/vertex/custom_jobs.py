@@ -150,7 +150,8 @@ class CustomJobRunner:
         if endings.timed_out(remote):
             return Exit("failed", endings.timeout_reason(self._job, endings.timeout_of(remote)), billed_seconds=billed)
         if f"status of {UPLOAD_FAILED}." in remote.error.message:
-            error = f"trial {task.trial} ran, but could not store its results in {self._output}. Its log says why."
+            lost = f"could not store its reports or outputs in {self._output}"
+            error = f"trial {task.trial} ran, but {lost}. Its log says why."
             return Exit("blocked", error, billed_seconds=billed)
         cause = masked(endings.failure_reason(self._job, remote), present_secrets(self._job.secret_env))
         outcome: Outcome = "preempted" if endings.lost_its_machine(remote) else "failed"
