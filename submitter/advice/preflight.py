@@ -39,7 +39,7 @@ def _lost(job: Job, how: str) -> Check:
         folder, change = "--job-dir or AIP_MODEL_DIR", "Give it {{model_dir}} as its --job-dir."
     else:
         folder, change = "AIP_MODEL_DIR", 'Add:\n\nenv: {AIP_MODEL_DIR: "{{model_dir}}/"}'
-    if not adapting.uses_wrapper(job, job.primary) and not job.dockerfile:
+    if not job.primary.program.uses_wrapper and not job.dockerfile:
         change = f"Write to {_MOUNTED_FORM} instead, which works in both places."
     return Check(
         "outputs",

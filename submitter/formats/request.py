@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from submitter.job.adapting import uses_wrapper
 from submitter.job.fields import in_seconds
 from submitter.job.launch import Resolved, TrialAttempt, launch, paths
 from submitter.job.model import Job, Replicas
@@ -121,7 +120,7 @@ def _tuning(search: Search, has_wrapper: bool) -> Body:
 def render(job: Job, resolved: Resolved) -> Body:
     """A HyperparameterTuningJob if the job has a search, and a CustomJob if not."""
     spec = _job_spec(job, resolved)
-    has_wrapper = all(uses_wrapper(job, pool) for pool in job.replica_pools())
+    has_wrapper = all(pool.program.uses_wrapper for pool in job.replica_pools())
     return _filled(
         displayName=job.name,
         **(_tuning(job.search, has_wrapper) | {"trialJobSpec": spec} if job.search else {"jobSpec": spec}),

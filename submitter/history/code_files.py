@@ -28,7 +28,6 @@ MOST_ENTRIES = 100_000
 _MOST_UNSURE = 100  # more of them in one folder are a data set
 _MOST_SUBFOLDERS = 50  # and so, probably, are more folders than this
 _NOT_SEARCHED = ("__pycache__", "node_modules", "site-packages")
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
 
 class TooLarge(Exception):
@@ -39,14 +38,6 @@ def kind_of(name: str) -> Kind | None:
     if name.startswith("."):
         return None
     return "program" if name == "Makefile" else _KINDS.get(os.path.splitext(name)[1][1:].lower())
-
-
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as found:
-            return sorted(found, key=lambda entry: entry.name)
-    except OSError:
-        return []
 
 
 def _is_searched(name: str) -> bool:
@@ -71,8 +62,8 @@ def find(source: str, apart: Collection[str]) -> Iterator[tuple[str, Kind]]:
         if prefix and folder in visited:
             continue
         visited.add(folder)
-        entries = _entries(folder)
-        if prefix and any(entry.name in _ENVIRONMENT_MARKS for entry in entries):
+        entries = file_patterns.entries(folder)
+        if prefix and any(entry.name in file_patterns.ENVIRONMENT_MARKS for entry in entries):
             continue
         seen += len(entries)
         wanted = [entry for entry in entries if _is_searched(entry.name) and entry.path not in visited]

@@ -81,11 +81,6 @@ def whole_number_lists(job: Job) -> list[str]:
     return [name for name, parameter in parameters if parameter.type == "integer" and parameter.choices]
 
 
-def uses_wrapper(job: Job, pool: Replicas) -> bool:
-    """Whether its command is known to start through the wrapper in a container."""
-    return pool.program.has_wrapper or pool.program.names_wrapper
-
-
 def has_own_folder(job: Job) -> bool:
     return bool(job.outputs) or any(metric.is_written for metric in job.metrics.values())
 

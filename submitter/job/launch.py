@@ -118,7 +118,7 @@ def _fixed_line(job: Job, pool: Replicas, inputs: Mapping[str, str]) -> tuple[li
 def _program_variables(job: Job, pool: Replicas, resolved: Resolved) -> dict[str, str]:
     """The config's own variables. Those with a template travel in the wrapper's instructions."""
     is_managed = not resolved.is_rehearsal and not job.steered
-    makes_whole = is_managed and adapting.whole_number_lists(job) and adapting.uses_wrapper(job, pool)
+    makes_whole = is_managed and adapting.whole_number_lists(job) and pool.program.uses_wrapper
     if not (adapting.needs(job, pool) or makes_whole or resolved.wants_survey):
         return pool.env
     instructions = adapting.instructions(job, pool)

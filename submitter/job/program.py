@@ -49,6 +49,11 @@ class Program:
         return self.command[:1] == [WRAPPER]
 
     @property
+    def uses_wrapper(self) -> bool:
+        """Whether its command is known to start through the wrapper in a container."""
+        return self.has_wrapper or self.names_wrapper
+
+    @property
     def container_command(self) -> list[str]:
         """In an image of ours the wrapper runs the user's command, to gather its reports and usage."""
         return (

@@ -161,7 +161,7 @@ def check(job: Job) -> Iterator[Finding]:
         yield from _conditional_templates(job, pool)
         yield from _stray_flags(job, pool)
         yield from _delivery(job, pool)
-        if not adapting.uses_wrapper(job, pool):
+        if not pool.program.uses_wrapper:
             yield from _without_wrapper(job, pool)
     yield from _patterns(job)
     yield from _places(job)

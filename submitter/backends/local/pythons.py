@@ -35,13 +35,12 @@ def _poetrys_environment(source: Path) -> Path | None:
     return None
 
 
-def _projects_environment(job: Job, source: Path) -> Path | None:
+def _projects_environment(job: Job, source: Path, kind: declarations.Kind) -> Path | None:
     """The one that uv or Poetry keeps for the project, unless the user has chosen another."""
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     is_chosen = active and os.path.realpath(active) != os.path.realpath(sys.prefix)
     if is_chosen and os.environ.get("CONDA_DEFAULT_ENV") != "base":
         return None
-    kind = declarations.read(job).kind
     found = source / ".venv" if kind in ("uv", "poetry") else None
     if kind == "poetry" and not (source / ".venv").is_dir():
         found = _poetrys_environment(source)
@@ -70,7 +69,7 @@ def variables(job: Job, job_folder: Path, note: Callable[[str], None]) -> dict[s
     if not job.source or not any(pool.command for pool in job.replica_pools()):
         return found
     source, declared, scripts = Path(job.source), declarations.read(job), job_folder / _SCRIPTS
-    if own := _projects_environment(job, source):
+    if own := _projects_environment(job, source, declared.kind):
         note(f"Using the project's own environment, {own}.")
         found = {"PATH": os.pathsep.join([str(own / "bin"), found["PATH"]]), "VIRTUAL_ENV": str(own)}
     elif declared.kind in ("uv", "poetry") and declared.file and job.primary.command[:1] != [declared.kind]:

@@ -10,7 +10,6 @@ from submitter.backends.vertex.custom_jobs import CustomJobRunner
 from submitter.errors import InputError, SubmitError
 from submitter.google import buckets, jobs, logs
 from submitter.google.clients import Google
-from submitter.job.adapting import uses_wrapper
 from submitter.job.log_line import LogLine
 from submitter.job.model import Job
 from submitter.job.program import WRAPPER
@@ -24,7 +23,7 @@ _CANCELS_AT_ONCE = 8
 
 def check_steerable(job: Job, listener: Listener) -> None:
     pool = job.primary
-    if uses_wrapper(job, pool):
+    if pool.program.uses_wrapper:
         return
     if pool.command or pool.package:
         raise InputError(

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 NOT_THE_PROGRAMS = (".git", ".hg", ".svn", "__pycache__", "node_modules")
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -36,10 +36,10 @@ def looks_of(paths: Iterable[Path]) -> dict[Path, Look]:
 
 
 def is_tooling(folder: Path) -> bool:
-    return folder.name in NOT_THE_PROGRAMS or any(os.path.exists(folder / mark) for mark in _ENVIRONMENT_MARKS)
+    return folder.name in NOT_THE_PROGRAMS or any(os.path.exists(folder / mark) for mark in ENVIRONMENT_MARKS)
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
+def entries(folder: Path | str) -> list[os.DirEntry[str]]:
     with contextlib.suppress(OSError), os.scandir(folder) as found:
         return sorted(found, key=lambda entry: entry.name)
     return []
@@ -50,13 +50,13 @@ def _below(folder: Path, parts: Sequence[str]) -> Iterator[Path]:
         yield folder
     elif parts[0] == "**":
         yield from _below(folder, parts[1:] or ["*"])
-        for entry in _entries(folder):
+        for entry in entries(folder):
             if entry.is_dir(follow_symlinks=False) and not is_tooling(Path(entry)):
                 yield from _below(Path(entry), parts)
     elif os.path.lexists(folder / parts[0]):  # a name with brackets is first taken as it stands
         yield from _below(folder / parts[0], parts[1:])
     elif _WILDCARD.search(parts[0]):
-        for entry in _entries(folder):
+        for entry in entries(folder):
             if fnmatch.fnmatchcase(entry.name, parts[0]):
                 yield from _below(Path(entry), parts[1:])
 
