@@ -15,7 +15,6 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from gcp_storage_emulator.handlers.buckets import create_bucket
 from gcp_storage_emulator.server import RequestHandler, Router
-from gcp_storage_emulator.storage import Storage
 from google.api_core.client_info import ClientInfo
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import storage
@@ -26,6 +25,7 @@ from tests.fakes.cloud_logging import FakeLogging
 from tests.fakes.project import FakeProject
 from tests.fakes.replies import Refusal
 from tests.fakes.sign_in import FakeSignIn
+from tests.fakes.storage_rules import QuickStorage, StorageRules
 from tests.fakes.vertex import FakeVertex
 from tests.fakes.workbench import FakeWorkbench
 
@@ -78,20 +78,31 @@ class _Handler(RequestHandler):
         if self.headers.get("User-Agent", "").partition(" ")[0] != _INSIDER:
             self.fake.project.admit(self.command, path, self.headers.get("x-goog-user-project"))
 
-    def _answer(self, path, query, body):
+    def _emulate(self, path, query, body, *, is_heard):
+        """None once the emulator has answered by itself."""
+        with self.fake.storage_lock:
+            self.fake.storage_rules.admit(self.command, path, query, body)
+            if listing := self.fake.storage_rules.short_listing(self.command, path, query):
+                return 200, listing
+            streams = self.rfile, self.wfile
+            self.rfile, self.wfile = io.BytesIO(body), io.BytesIO()
+            Router(self).handle(self.command)
+            reply, (self.rfile, self.wfile) = self.wfile.getvalue(), streams
+        if not is_heard:
+            return 200, {}
+        self.wfile.write(reply)
+        return None
+
+    def _answer(self, path, query, body, *, is_heard):
         if path == "/token":
             return self.fake.sign_in.token(body.decode())
         try:
             self._admit(path)
-            if not _is_the_emulators(self.command, path):
-                return 200, self.fake.route(self.command, path, query, body.decode())
+            if _is_the_emulators(self.command, path):
+                return self._emulate(path, query, body, is_heard=is_heard)
+            return 200, self.fake.route(self.command, path, query, body.decode())
         except Refusal as refusal:
             return refusal.status, refusal.body()
-        connection, self.rfile = self.rfile, io.BytesIO(body)
-        with self.fake.storage_lock:
-            Router(self).handle(self.command)
-        self.rfile = connection
-        return None
 
     def _serve(self):
         fake, url = self.fake, urlsplit(self.path)
@@ -104,8 +115,8 @@ class _Handler(RequestHandler):
             (self.command, path, self.headers.get("x-goog-user-project" if self.is_secure else "Authorization"))
         )
         fault = fake.fault_for(self.command, path)
-        if not fault or (fault.after and not _is_the_emulators(self.command, path)):
-            answer = self._answer(path, parse_qs(url.query), body)
+        if not fault or fault.after:
+            answer = self._answer(path, parse_qs(url.query), body, is_heard=not fault)
             if answer is None:
                 return
             if not fault or answer[0] != 200:
@@ -126,7 +137,8 @@ class _Server(ThreadingHTTPServer):
 
 class FakeGoogle:
     def __init__(self, scratch):
-        self.storage, self.storage_lock = Storage(use_memory_fs=True), threading.RLock()
+        self.storage, self.storage_lock = QuickStorage(use_memory_fs=True), threading.RLock()
+        self.storage_rules = StorageRules(self.storage)
         self.requests = []  # method, path and any Authorization header
         self.signed_requests = []  # at the https address: method, path and quota project
         self.chaos = lambda method, path: None
