@@ -1,7 +1,16 @@
 """A store in memory. It keeps the documents that the real one does, and passes the same contract."""
 
 from submitter import SubmitError
+from submitter.google.clients import Google
+from submitter.google.versioned import Versioned
 from submitter.history import documents
+from submitter.history.bucket_record import BucketRecord
+from tests.fakes.google import BUCKET, PROJECT
+
+
+def in_the_bucket(home, attempts=8):
+    """The real store, on the fake's bucket."""
+    return BucketRecord(Versioned(Google(PROJECT, "us-central1"), attempts), f"gs://{BUCKET}/jobs", home)
 
 
 class _Lease:

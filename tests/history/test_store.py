@@ -7,14 +7,18 @@ import pytest
 
 from submit_trainer.runtime.reports import Report
 from submitter import Job, Run, SubmitError, Trial
+from submitter.history.bucket_record import BucketRecord
 from submitter.history.record import Record
 from submitter.job.state import Attempt, Ending, Placement, Provenance
-from tests.fakes.store import MemoryStore
+from tests.fakes.store import MemoryStore, in_the_bucket
 from tests.helpers import search
 
 
-@pytest.fixture(params=[Record, MemoryStore])
+@pytest.fixture(params=[Record, MemoryStore, BucketRecord])
 def store(request, tmp_path):
+    if request.param is BucketRecord:
+        request.getfixturevalue("google")
+        return in_the_bucket(tmp_path)
     return request.param(tmp_path / "home")
 
 

@@ -1,0 +1,81 @@
+"""A lease in a bucket: one object that names its holder and its end, and that a thread renews.
+
+It only keeps a second supervisor from trying. What keeps two from writing is the journal, whatever the clocks say.
+"""
+
+import contextlib
+import json
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from submitter import clock
+from submitter.errors import SubmitError
+from submitter.google.versioned import ABSENT, Versioned
+
+SECONDS = 45  # that it lasts without its holder
+_RENEWAL_SECONDS = 10
+
+
+class Terms(NamedTuple):
+    generation: int
+    holder: int | None
+    until: float
+
+    @property
+    def is_running(self) -> bool:
+        return clock.now() < self.until
+
+
+def read(objects: Versioned, uri: str) -> Terms:
+    """The generation is read first, so it is never newer than the rest."""
+    generation = objects.generation(uri)
+    content = None if generation == ABSENT else objects.read(uri)
+    try:
+        stored = json.loads(content or "")
+        return Terms(generation, int(stored["holder"]), float(stored["until"]))
+    except (ValueError, TypeError, LookupError):
+        return Terms(generation, None, 0.0)
+
+
+class BucketLease:
+    def __init__(self, objects: Versioned, uri: str, holder: int, generation: int) -> None:
+        self._objects, self._uri, self._holder, self._generation = objects, uri, holder, generation
+        self._lock = threading.Lock()
+        self._is_released = False
+
+    @property
+    def descriptors(self) -> Sequence[int]:
+        return [self._holder]
+
+    def _write(self, until: float) -> bool:
+        """Returns whether it is still ours."""
+        content = json.dumps({"holder": self._holder, "until": until}).encode()
+        while (generation := self._objects.write(self._uri, content, over=self._generation)) is None:
+            terms = read(self._objects, self._uri)
+            if terms.holder != self._holder:
+                return False
+            self._generation = terms.generation  # a write of ours whose reply was lost
+            if terms.until == until:
+                return True
+        self._generation = generation
+        return True
+
+    def take(self) -> bool:
+        if not self._write(clock.now() + SECONDS):
+            return False
+        threading.Thread(target=self._renew, daemon=True).start()
+        return True
+
+    def _renew(self) -> None:
+        while True:
+            clock.sleep(_RENEWAL_SECONDS)
+            with self._lock, contextlib.suppress(SubmitError):  # in an outage nobody else can take it either
+                if self._is_released or not self._write(clock.now() + SECONDS):
+                    return
+
+    def release(self) -> None:
+        with self._lock, contextlib.suppress(SubmitError):  # it then runs out by itself
+            was_held, self._is_released = not self._is_released, True
+            if was_held:
+                self._write(0.0)
