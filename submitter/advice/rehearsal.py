@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from submitter.backends.local.machine import MachineBackend
-from submitter.backends.local.runner import MachineRunner
+from submitter.backends.local.rehearser import Rehearser
 from submitter.backends.registry import backend_for
 from submitter.errors import SubmitError
 from submitter.history.record import Record, new_id
@@ -61,7 +61,7 @@ class _UntilEnough(Plan):
 @dataclass
 class Rehearsal:
     run: Run
-    runner: MachineRunner
+    runner: Rehearser
     store: Store
     _plan: _UntilEnough | None = None
 

@@ -80,6 +80,7 @@ class SupervisedBackend(ABC):
         if not job.recurring:
             return SearchPlan(run, job.search) if job.search else SinglePlan()
         from submitter.energy.power import Limiter
+        from submitter.search.lessons import earlier_costs
         from submitter.search.recurring import RecurringPlan
 
         limiter = None
@@ -88,7 +89,7 @@ class SupervisedBackend(ABC):
         if job.recurring.power_limit and not (limiter and limiter.limits):
             why = limiter.refusal if limiter else "Vertex does not permit it"
             self._listener.note(f"The power limit cannot be set ({why}), so only the batch size is tuned.")
-        return RecurringPlan(run, job.recurring, self._store, limiter)
+        return RecurringPlan(run, job.recurring, earlier_costs(run, self._store), limiter)
 
     def supervise(self, run: Run, lease: Lease) -> Run:
         from submitter.search.loop import Loop

@@ -139,7 +139,7 @@ def if_found(action: str, service: str, call: Callable[[], T]) -> T | None:
         raise
 
 
-def patiently(call: Callable[[], T], say: Callable[[str], None], minutes: int = 30) -> T:
+def patiently(call: Callable[[], T], say: Callable[[str], None], minutes: int = 30, pause: float = 30) -> T:
     """For those who watch a long job: an outage longer than the retries is waited out."""
     deadline, said = clock.now() + 60 * minutes, False
     while True:
@@ -151,4 +151,4 @@ def patiently(call: Callable[[], T], say: Callable[[str], None], minutes: int = 
             if not said:
                 say(f"Still trying: {error}")
             said = True
-            clock.sleep(30)
+            clock.sleep(pause)

@@ -5,15 +5,25 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Protocol
 
 from submitter.job.log_line import LogLine
 
 _FILE = "log.jsonl"
 
 
-class LogWriter:
+class Log(Protocol):
     """Threads write to it, so a failure is kept for the supervisor to find, and not raised."""
 
+    path: Path
+    failure: OSError | None
+
+    def write(self, text: str, trial: int, task: str) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class LogWriter:
     def __init__(self, folder: Path) -> None:
         self.path = folder / _FILE
         self.failure: OSError | None = None

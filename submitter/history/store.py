@@ -19,7 +19,22 @@ class Lease(Protocol):
         """This process lets go. A child that has taken over goes on holding it."""
 
 
-class Store(Protocol):
+class LoopStore(Protocol):
+    """The part of a store that the loop uses."""
+
+    def save(self, run: Run, *trials: Trial, reports: Mapping[int, Sequence[Report]] | None = None) -> None:
+        """Write the run and these of its trials, and append each one's new reports to its latest attempt.
+
+        It is all or nothing.
+        """
+
+    def reports(self, run_id: str, trial: int, attempt: int) -> list[Report]:
+        """In the order that they were appended."""
+
+    def is_cancel_requested(self, run_id: str) -> bool: ...
+
+
+class Store(LoopStore, Protocol):
     """Every failure is a SubmitError that names the place. What is read is the caller's own copy."""
 
     home: Path
@@ -28,16 +43,7 @@ class Store(Protocol):
     def folder(self, run_id: str) -> Path:
         """The job's own part of the home."""
 
-    def save(self, run: Run, *trials: Trial, reports: Mapping[int, Sequence[Report]] | None = None) -> None:
-        """Write the run and these of its trials, and append each one's new reports to its latest attempt.
-
-        It is all or nothing.
-        """
-
     def get(self, run_id: str) -> Run: ...
-
-    def reports(self, run_id: str, trial: int, attempt: int) -> list[Report]:
-        """In the order that they were appended."""
 
     def newest(self, limit: int = -1) -> list[Run]: ...
 
@@ -53,5 +59,3 @@ class Store(Protocol):
 
     def request_cancel(self, run_id: str) -> None:
         """Anyone may, without the lease. The request stays, and the holder is woken if it can be."""
-
-    def is_cancel_requested(self, run_id: str) -> bool: ...

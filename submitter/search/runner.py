@@ -103,8 +103,9 @@ class Stray:
 
 
 class Runner(Protocol):
-    slots: int
-    """The most attempts that it can run at once."""
+    @property
+    def slots(self) -> int:
+        """The most attempts that it can run at once, as things stand."""
 
     def prepare(self, task: Task) -> None:
         """Check the surroundings, and set an earlier attempt's files aside. Raises Busy or Blocked."""

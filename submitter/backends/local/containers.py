@@ -12,7 +12,8 @@ from typing import Any
 
 from submit_trainer.runtime import environment, gpus, objects
 from submitter.backends.local import contract, watchdog
-from submitter.backends.local.runner import Execution, MachineRunner, Replica
+from submitter.backends.local.rehearser import Rehearser, users_machine
+from submitter.backends.local.runner import Execution, Replica
 from submitter.errors import SubmitError
 from submitter.history.store import Store
 from submitter.images import engine
@@ -26,7 +27,7 @@ _METRICS = "/var/hypertune"
 _BAD_COMMAND = re.compile("exec:|exec format|executable file|no command specified", re.IGNORECASE)
 
 
-class ContainerRunner(MachineRunner):
+class ContainerRunner(Rehearser):
     def __init__(self, run: Run, store: Store, note: Callable[[str], None]) -> None:
         from docker.types import Mount
 
@@ -34,7 +35,7 @@ class ContainerRunner(MachineRunner):
         with engine.explained("describe itself"):
             info = self._client.info()
             bridge = engine.network(self._client)
-        super().__init__(run, store, info["NCPU"], note)
+        super().__init__(run, users_machine(run, store, info["NCPU"]), note)
         # Docker Desktop and Colima run containers in a virtual machine, which a pipe of ours does not reach.
         is_desktop = "Docker Desktop" in info.get("OperatingSystem", "")
         self._shares_kernel = info.get("KernelVersion") == os.uname().release and not is_desktop

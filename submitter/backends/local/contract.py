@@ -12,13 +12,9 @@ from submitter.job.model import Replicas
 from submitter.job.state import Run
 
 _VERTEX_PREFIXES = ("AIP_", "CLOUD_ML_")
+CLUSTER_NAMES = ("CLUSTER_SPEC", "TF_CONFIG", "MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE")
 _VERTEX_NAMES = (
-    "CLUSTER_SPEC",
-    "TF_CONFIG",
-    "MASTER_ADDR",
-    "MASTER_PORT",
-    "RANK",
-    "WORLD_SIZE",
+    *CLUSTER_NAMES,
     environment.GPUS_REQUESTED,
     environment.PROGRESS_URI,
     environment.INSTRUCTIONS,
@@ -89,18 +85,16 @@ def variables(
     metric_file: str,
     cluster: Addresses,
     threads: int,
+    service: Mapping[str, str],
 ) -> dict[str, str]:
     job, paths = run.job, launch.paths
     assert paths
     found = dict.fromkeys(_THREAD_LIMITS, str(threads)) | {
         "PYTHONUNBUFFERED": "1",
-        environment.REHEARSAL: "1",
         "AIP_MODEL_DIR": f"{paths.model}/",
         "AIP_CHECKPOINT_DIR": f"{paths.checkpoints}/",
         "AIP_TENSORBOARD_LOG_DIR": f"{paths.logs}/",
-        "CLOUD_ML_PROJECT_ID": job.project or "0",
-        "CLOUD_ML_JOB_ID": run.id,
-        "CLOUD_ML_REGION": job.location,
+        **service,
         "CLOUD_ML_HP_METRIC_FILE": metric_file,
     }
     found |= _cluster_variables(cluster, pool, index, trial if job.metric else None)

@@ -21,7 +21,7 @@ from submitter.listener import Listener
 from submitter.safe_text import read_secrets
 
 if TYPE_CHECKING:
-    from submitter.backends.local.runner import MachineRunner
+    from submitter.backends.local.rehearser import Rehearser
 
 _MOST_REPLICAS = 16
 
@@ -32,10 +32,10 @@ class MachineBackend(SupervisedBackend):
         self._note_once = functools.cache(listener.note)  # though every trial says it
 
     @abstractmethod
-    def runner(self, run: Run) -> "MachineRunner": ...
+    def runner(self, run: Run) -> "Rehearser": ...
 
     def _check_machine(self, run: Run, cores: int) -> None:
-        from submitter.backends.local.runner import slots
+        from submitter.backends.local.rehearser import slots
 
         job, note = run.job, self._listener.note
         read_secrets(job.secret_env)
@@ -81,7 +81,7 @@ class LocalBackend(MachineBackend):
         self._check_machine(draft, environment.cores())
         return replace(draft, output=self._make_output(draft))
 
-    def runner(self, run: Run) -> "MachineRunner":
+    def runner(self, run: Run) -> "Rehearser":
         from submitter.backends.local.processes import ProcessRunner
 
         return ProcessRunner(run, self._store, self._note_once)
@@ -115,7 +115,7 @@ class DockerBackend(MachineBackend):
         provenance = replace(draft.provenance, images=digests)
         return replace(draft, output=output, images=digests | images, provenance=provenance)
 
-    def runner(self, run: Run) -> "MachineRunner":
+    def runner(self, run: Run) -> "Rehearser":
         from submitter.backends.local.containers import ContainerRunner
 
         return ContainerRunner(run, self._store, self._note_once)

@@ -1,22 +1,20 @@
 """The local backend's runner: each replica is a process."""
 
 import contextlib
-import errno
 import os
 import shutil
-import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
-from submit_trainer.runtime import environment, redraws
+from submit_trainer.runtime import environment
 from submit_trainer.runtime.adapter.templates import names_in
 from submitter.backends.local import contract, gpu_shares, pythons, watchdog
-from submitter.backends.local.runner import Execution, MachineRunner, Replica
+from submitter.backends.local.children import WRAPPER_LINE, ChildRunner
+from submitter.backends.local.rehearser import Rehearser, users_machine
+from submitter.backends.local.runner import Execution, Replica
 from submitter.backends.local.workspace import Workspace
 from submitter.errors import InputError, SubmitError
 from submitter.history import code_files, snapshot
@@ -30,11 +28,8 @@ from submitter.projects import declarations
 from submitter.safe_text import some
 from submitter.search.runner import Blocked, Progress, Started, Task
 
-# -E, since PYTHONPATH is for the program, and could hide a module that the wrapper needs.
-_WRAPPER = [sys.executable, "-E", "-P", "-u", "-m", "submit_trainer.wrapper"]
 _LOADING_SECONDS = 10  # an edit this soon after a start may have reached the program
 _EDIT_CHECK_SECONDS = 1
-_OUT_OF_RESOURCES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
 def _in_a_process(pool: Replicas, job: Job, plan: Launch) -> list[str]:
@@ -59,16 +54,6 @@ def command_of(job: Job, pool: Replicas, plan: Launch, folder: str | None, searc
     return [name if is_left_to_wrapper or found is None else os.path.abspath(found), *rest]
 
 
-def _has_ended(process: "subprocess.Popen[bytes]") -> bool:
-    """Asked of the kernel, since the thread that waits for it may not have run yet."""
-    import psutil
-
-    try:
-        return process.returncode is not None or psutil.Process(process.pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return True
-
-
 def _remove(folder: Path) -> None:
     """With its parent, if that was made for it alone."""
     if folder.exists():
@@ -85,22 +70,21 @@ class _Place:
     checked: float
 
 
-class ProcessRunner(MachineRunner):
+class ProcessRunner(ChildRunner, Rehearser):
     def __init__(self, run: Run, store: Store, note: Callable[[str], None]) -> None:
-        super().__init__(run, store, environment.cores(), note)
         self._workspace = None
         try:
             if run.job.source and (kept := snapshot.of_run(run, store.home)):
-                self._workspace = Workspace(run.job.source, kept, self._folder, note)
+                self._workspace = Workspace(run.job.source, kept, store.folder(run.id), note)
         except SubmitError:
             if not store.is_cancel_requested(run.id):  # which needs no code
                 raise
+        super().__init__(run, users_machine(run, store, environment.cores()), note)
         share_source = run.job.source and self.slots > 1 and not adapting.has_own_folder(run.job)
         self._sharing_checks, self._began = 2 if share_source else 0, time.time()  # the first trials show it
         self._places: dict[int, _Place] = {}
-        self._watchdog = watchdog.Watchdog("processes", self._folder / contract.METRIC_FOLDER)
         python = pythons.variables(run.job, self._folder, lambda message: None)
-        self._inherited = contract.inheritable(os.environ) | python | {watchdog.TOKEN: self._watchdog.token}
+        self._inherited = contract.inheritable(os.environ) | python
 
     def _advice(self, tail: str) -> str:
         if "ModuleNotFoundError" not in tail:
@@ -171,7 +155,7 @@ class ProcessRunner(MachineRunner):
         if search_path := os.pathsep.join(filter(None, [known, *src])):
             variables["PYTHONPATH"] = search_path
         if environment.INSTRUCTIONS in variables:
-            line = [*_WRAPPER, *line]
+            line = [*WRAPPER_LINE, *line]
             variables[environment.SUPERVISED] = "1"
         if adapting.has_own_folder(job) or environment.SURVEY in variables:  # a preflight leaves nothing behind
             suffix = "" if replica.pool.role == "primary" else f"-{replica.name}"
@@ -182,56 +166,12 @@ class ProcessRunner(MachineRunner):
         folder = self._places[replica.task.trial].folder
         try:
             line, variables = self._line_and_variables(execution, replica, folder)
-            process = subprocess.Popen(
-                line,
-                cwd=folder,
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                bufsize=0,
-                start_new_session=True,
-            )
         except InputError as error:  # it was there at submission
             raise Blocked(str(error)) from error
         except OSError as error:
-            if error.errno in _OUT_OF_RESOURCES:
-                raise Blocked(f"cannot start a process: {error.strerror}.") from error
-            self._record_line(replica, f"cannot start: {error}", {})
-            self._ended(replica, 127)
-            return
-
-        def send(number: int) -> bool:
-            was_running = not _has_ended(process)
-            watchdog.kill_group(process.pid, number)
-            return was_running
-
-        self._watchdog.tell(f"+{process.pid}")
-        replica.send = send
-        threading.Thread(target=self._attend, args=(process, replica), daemon=True).start()
-
-    def _attend(self, process: "subprocess.Popen[bytes]", replica: Replica) -> None:
-        from submit_trainer.runtime import usage
-
-        def announce(reading: usage.Reading) -> None:
-            self._record_line(replica, f"usage: {reading.describe()}", {"usage": reading.figures()})
-
-        def read(pipe: IO[bytes]) -> None:
-            with pipe:
-                self._copy_output(replica, redraws.read_chunks(pipe.fileno(), ended))
-
-        ended = threading.Event()
-        reader = threading.Thread(target=read, args=(process.stdout,), daemon=True)
-        reader.start()
-        own_gpus = ",".join(card.uuid for card in replica.gpus) or None
-        sampler = usage.Sampler(process.pid, announce, self.usage_seconds, own_gpus)
-        usage.await_exit(process.pid)
-        watchdog.kill_group(process.pid)  # as in a container, nothing outlives the main process
-        ended.set()
-        reader.join()
-        sampler.finish()
-        self._watchdog.tell(f"-{process.pid}")
-        self._ended(replica, process.wait())
+            self._not_started(replica, error)
+        else:
+            self._start_child(replica, line, variables, folder)
 
     @contextlib.contextmanager
     def watch_bucket(self, bucket: str, scratch: Path) -> Iterator[tuple[Path, Path]]:
@@ -245,7 +185,6 @@ class ProcessRunner(MachineRunner):
         watchdog.kill_marked("CLOUD_ML_JOB_ID", self._run.id)
 
     def close(self) -> None:
-        self._watchdog.close()
         super().close()
         if self._workspace:
             self._workspace.close()

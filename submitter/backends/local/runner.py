@@ -1,34 +1,32 @@
-"""Runs attempts on this machine, whatever a replica is: a process or a container."""
+"""Runs attempts on the machine that it is on, whatever a replica is: a process or a container."""
 
-import contextlib
 import shutil
 import signal
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from submit_trainer.runtime import environment, objects, structured
+from submit_trainer.runtime import environment, structured
 from submit_trainer.runtime.adapter.templates import expanded
 from submit_trainer.runtime.hypertune_format import reports_in
 from submit_trainer.runtime.metric_file import Pipe, PolledFile
 from submitter.backends.local import contract, gpu_shares, output, surroundings
 from submitter.backends.local.gpu_shares import Card
 from submitter.errors import SubmitError
-from submitter.history.logs import LogWriter
-from submitter.history.store import Store
+from submitter.history.logs import Log
 from submitter.job import launch
 from submitter.job.fields import duration
 from submitter.job.figures import Pace, Usage, as_pace, as_remark, as_usage
 from submitter.job.launch import Launch, Resolved
 from submitter.job.model import Replicas
 from submitter.job.state import Run
-from submitter.safe_text import masked, read_secrets
-from submitter.search.runner import Blocked, Exit, Key, Outcome, Progress, Started, Stray, Task
+from submitter.safe_text import masked
+from submitter.search.runner import Exit, Outcome, Progress, Started, Task
 
 _GRACE_SECONDS = 10  # between asking a trial to stop and killing it
 _REFUSES_A_PIPE = "is a named pipe"  # shutil's words
@@ -79,22 +77,29 @@ def _describe_exit(code: int) -> str:
     return f"exited with status {code}." if code > 0 else f"was ended by signal {-code}."
 
 
-def slots(run: Run, cores: int) -> int:
-    """Never more replicas at once than there are cores, but always one trial."""
-    replicas = sum(pool.replicas for pool in run.job.replica_pools())
-    return max(1, min(run.job.search.parallel_trials if run.job.search else 1, cores // replicas))
+@dataclass(frozen=True)
+class Host:
+    """What a runner is given of the machine that it is on."""
+
+    folder: Path
+    cores: int
+    slots: int
+    log: Log
+    secrets: dict[str, str]
 
 
 class MachineRunner(ABC):
-    def __init__(self, run: Run, store: Store, cores: int, note: Callable[[str], None]) -> None:
+    is_rehearsal = True
+
+    def __init__(self, run: Run, host: Host, note: Callable[[str], None]) -> None:
         self._run = run
-        self._folder = store.folder(run.id)
+        self._folder = host.folder
         self._note = note
         self._pools = run.job.replica_pools()
-        self.slots = slots(run, cores)
-        self._threads = max(1, cores // (self.slots * sum(pool.replicas for pool in self._pools)))
-        self._secrets = read_secrets([] if store.is_cancel_requested(run.id) else run.job.secret_env)
-        self._log = LogWriter(self._folder)
+        self.slots = host.slots
+        self._threads = max(1, host.cores // (self.slots * sum(pool.replicas for pool in self._pools)))
+        self._secrets = host.secrets
+        self._log = host.log
         self._executions: dict[int, Execution] = {}
         self._woken = threading.Event()
         self._needs_plain_file = bool(self._pools[0].env.get(environment.PLAIN_METRIC_FILE))
@@ -107,13 +112,6 @@ class MachineRunner(ABC):
     @abstractmethod
     def _spawn(self, execution: Execution, replica: Replica) -> None:
         """Start the replica. Give its output to `_copy_output`, and its exit status to `_ended`."""
-
-    @abstractmethod
-    def _kill_leftovers(self) -> None: ...
-
-    @abstractmethod
-    def watch_bucket(self, bucket: str, scratch: Path) -> contextlib.AbstractContextManager[tuple[Path, Path]]:
-        """Where a program's files land if it writes to a made-up bucket: through /gcs/, or taking gs:// for a path."""
 
     def _gpus_wanted(self, pool: Replicas) -> int:
         """How many to deal to each of a pool's replicas. The user's program finds one even if it asks for none."""
@@ -140,9 +138,9 @@ class MachineRunner(ABC):
         """What to do about a failure with these last lines."""
         return ""
 
-    def _needed(self) -> list[str]:
-        """The files and folders that a trial cannot do without."""
-        return [place for place in self._pools[0].program.inputs.values() if not objects.is_in_cloud(place)]
+    @abstractmethod
+    def _service_variables(self) -> dict[str, str]:
+        """Those that say which job, project and region this is."""
 
     def _launch(
         self, execution: Execution, replica: Replica, inputs: Mapping[str, str], base: str, metric_folder: str
@@ -151,7 +149,12 @@ class MachineRunner(ABC):
         run = self._run
         surveys = self.on_survey is not None and replica.pool.role == "primary"
         resolved = Resolved(
-            run.id, self.told_output or base, images=run.images, inputs=inputs, is_rehearsal=True, wants_survey=surveys
+            run.id,
+            self.told_output or base,
+            images=run.images,
+            inputs=inputs,
+            is_rehearsal=self.is_rehearsal,
+            wants_survey=surveys,
         )
         plan = launch.launch(run.job, replica.pool, resolved, replica.task)
         variables = contract.variables(
@@ -163,6 +166,7 @@ class MachineRunner(ABC):
             metric_file=f"{metric_folder}/{replica.name}",
             cluster=execution.cluster,
             threads=self._threads,
+            service=self._service_variables(),
         )
         variables |= self._secrets | ({environment.PLAIN_METRIC_FILE: "1"} if self._needs_plain_file else {})
         variables |= {environment.SURVEY: "1"} if surveys else {}
@@ -197,23 +201,13 @@ class MachineRunner(ABC):
     def _paths(self, task: Task) -> launch.Paths:
         return launch.paths(self._run.job, self._run.output, self._run.id, task)
 
+    @abstractmethod
     def _fault(self, *, thorough: bool) -> str | None:
-        return surroundings.fault(self._needed(), {str(self._run.output), str(self._folder)}, thorough=thorough)
+        """What is wrong with this machine, if anything."""
 
-    def prepare(self, task: Task) -> None:
-        if fault := self._fault(thorough=False):
-            raise Blocked(fault)
-        paths = self._paths(task)
-        try:
-            earlier = paths.set_aside(task.number - 1) | {paths.work: f"{paths.folder}/attempt-{task.number - 1}/work"}
-            for folder, aside in earlier.items() if task.number > 1 else ():
-                if any(Path(folder).glob("*")):
-                    Path(aside).parent.mkdir(exist_ok=True)
-                    shutil.move(folder, aside)
-            for folder in (paths.model, paths.checkpoints, paths.logs):
-                Path(folder).mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise Blocked(f"cannot prepare {error.filename or paths.folder}: {error.strerror}.") from error
+    def _fault_behind(self, tail: str) -> str | None:
+        """That may have caused a failure with these last lines."""
+        return self._fault(thorough=True) or surroundings.told_by(tail)
 
     def _metric_file(self, path: Path) -> Pipe | PolledFile:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -272,7 +266,7 @@ class MachineRunner(ABC):
             return Exit("discarded", "it needs a plain metric file")
         is_silent = self._run.job.metric and not execution.has_reported
         is_in_doubt = outcome in ("failed", "halted") or (outcome == "succeeded" and is_silent)
-        if is_in_doubt and (fault := culprit.fault or self._fault(thorough=True) or surroundings.told_by(tail)):
+        if is_in_doubt and (fault := culprit.fault or self._fault_behind(tail)):
             return Exit("blocked", fault)
         return Exit(outcome, error, tail + self._advice(tail), silence=culprit.silence)
 
@@ -305,15 +299,6 @@ class MachineRunner(ABC):
         execution = self._executions[task.trial]
         if execution.kill_at is None and self._wind_down(execution, _GRACE_SECONDS):
             execution.cause = execution.cause or ("halted", "was stopped.", execution.replicas[0])
-
-    def find(self, task: Task) -> None:
-        """Local attempts die with their supervisor."""
-        self._kill_leftovers()  # in case its watchdog died with it
-
-    def sweep(self, spared: Collection[Key]) -> list[Stray]:
-        if not spared:
-            self._kill_leftovers()
-        return []
 
     def wait(self) -> None:
         # Raised here, after every attempt that has ended is recorded.

@@ -1,0 +1,75 @@
+"""What a runner does on the user's own machine, where the outputs are local folders and Vertex is only imitated."""
+
+import contextlib
+import shutil
+from abc import abstractmethod
+from collections.abc import Collection
+from pathlib import Path
+
+from submit_trainer.runtime import environment, objects
+from submitter.backends.local import surroundings
+from submitter.backends.local.runner import Host, MachineRunner
+from submitter.history.logs import LogWriter
+from submitter.history.store import Store
+from submitter.job.state import Run
+from submitter.safe_text import read_secrets
+from submitter.search.runner import Blocked, Key, Stray, Task
+
+
+def slots(run: Run, cores: int) -> int:
+    """Never more replicas at once than there are cores, but always one trial."""
+    replicas = sum(pool.replicas for pool in run.job.replica_pools())
+    return max(1, min(run.job.search.parallel_trials if run.job.search else 1, cores // replicas))
+
+
+def users_machine(run: Run, store: Store, cores: int) -> Host:
+    secrets = read_secrets([] if store.is_cancel_requested(run.id) else run.job.secret_env)
+    return Host(store.folder(run.id), cores, slots(run, cores), LogWriter(store.folder(run.id)), secrets)
+
+
+class Rehearser(MachineRunner):
+    @abstractmethod
+    def _kill_leftovers(self) -> None: ...
+
+    @abstractmethod
+    def watch_bucket(self, bucket: str, scratch: Path) -> contextlib.AbstractContextManager[tuple[Path, Path]]:
+        """Where a program's files land if it writes to a made-up bucket: through /gcs/, or taking gs:// for a path."""
+
+    def _service_variables(self) -> dict[str, str]:
+        return {
+            environment.REHEARSAL: "1",
+            "CLOUD_ML_PROJECT_ID": self._run.job.project or "0",
+            "CLOUD_ML_JOB_ID": self._run.id,
+            "CLOUD_ML_REGION": self._run.job.location,
+        }
+
+    def _needed(self) -> list[str]:
+        """The files and folders that a trial cannot do without."""
+        return [place for place in self._pools[0].program.inputs.values() if not objects.is_in_cloud(place)]
+
+    def _fault(self, *, thorough: bool) -> str | None:
+        return surroundings.fault(self._needed(), {str(self._run.output), str(self._folder)}, thorough=thorough)
+
+    def prepare(self, task: Task) -> None:
+        if fault := self._fault(thorough=False):
+            raise Blocked(fault)
+        paths = self._paths(task)
+        try:
+            earlier = paths.set_aside(task.number - 1) | {paths.work: f"{paths.folder}/attempt-{task.number - 1}/work"}
+            for folder, aside in earlier.items() if task.number > 1 else ():
+                if any(Path(folder).glob("*")):
+                    Path(aside).parent.mkdir(exist_ok=True)
+                    shutil.move(folder, aside)
+            for folder in (paths.model, paths.checkpoints, paths.logs):
+                Path(folder).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise Blocked(f"cannot prepare {error.filename or paths.folder}: {error.strerror}.") from error
+
+    def find(self, task: Task) -> None:
+        """Local attempts die with their supervisor."""
+        self._kill_leftovers()  # in case its watchdog died with it
+
+    def sweep(self, spared: Collection[Key]) -> list[Stray]:
+        if not spared:
+            self._kill_leftovers()
+        return []
