@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from submitter.job import packing
 from submitter.job.fields import in_seconds
-from submitter.job.launch import Resolved, TrialAttempt, launch, paths
+from submitter.job.launch import Launch, Resolved, TrialAttempt, launch, launch_packed, paths
 from submitter.job.model import Job, Replicas
+from submitter.job.packing import Assignment
 from submitter.job.space import Parameter, Search, as_text
-from submitter.job.wire import RUN_LABEL, TRIAL_LABEL, Body
+from submitter.job.wire import RENTAL_LABEL, RUN_LABEL, TRIAL_LABEL, Body
 
 _SCALES = {"linear": "UNIT_LINEAR_SCALE", "log": "UNIT_LOG_SCALE", "reverse_log": "UNIT_REVERSE_LOG_SCALE"}
 _ALGORITHMS = {"random": "RANDOM_SEARCH", "grid": "GRID_SEARCH"}
@@ -29,8 +31,8 @@ def _merged(base: Any, extra: Any) -> Any:
     return extra
 
 
-def _pool(job: Job, pool: Replicas, resolved: Resolved, attempt: TrialAttempt | None) -> Body:
-    plan, package = launch(job, pool, resolved, attempt), pool.package
+def _pool(pool: Replicas, plan: Launch, resolved: Resolved) -> Body:
+    package = pool.package
     # Vertex would expand $(NAME) inside a secret.
     variables = plan.env | {name: value.replace("$(", "$$(") for name, value in resolved.secrets.items()}
     shared = _filled(args=plan.args, env=[{"name": name, "value": value} for name, value in variables.items()])
@@ -50,15 +52,19 @@ def _pool(job: Job, pool: Replicas, resolved: Resolved, attempt: TrialAttempt | 
 
 
 def _job_spec(job: Job, resolved: Resolved, attempt: TrialAttempt | None = None) -> Body:
-    pools = {pool.position: _pool(job, pool, resolved, attempt) for pool in job.replica_pools()}
+    pools = {pool.position: _pool(pool, launch(job, pool, resolved, attempt), resolved) for pool in job.replica_pools()}
+    return _spec_of(job, pools, resolved, attempt)
+
+
+def _spec_of(job: Job, pools: dict[int, Body], resolved: Resolved, attempt: TrialAttempt | None) -> Body:
     timeout = resolved.timeout or job.timeout
     spec = _filled(
         workerPoolSpecs=[pools.get(position, {}) for position in range(max(pools) + 1)],
         scheduling=_filled(
             timeout=timeout and in_seconds(timeout),
             strategy="SPOT" if job.spot else None,
-            # Each retry would be billed, and would start the timeout afresh.
-            disableRetries=True if job.budget_usd else None,
+            # Each retry would be billed, and would start the timeout afresh. A packed job keeps its own clock.
+            disableRetries=True if job.budget_usd and not job.packed else None,
         ),
         serviceAccount=job.service_account,
         baseOutputDirectory=_filled(outputUriPrefix=resolved.output or job.output),
@@ -140,5 +146,22 @@ def render_attempt(job: Job, resolved: Resolved, attempt: TrialAttempt) -> Body:
         displayName=f"{job.name[:100]} trial {attempt.trial}",
         jobSpec=_job_spec(job, resolved, attempt),
         labels=job.labels | attempt_labels(resolved.run_id, attempt),
+        encryptionSpec=job.vertex.get("encryptionSpec"),
+    )
+
+
+def rental_labels(run_id: str | None, number: int) -> dict[str, str]:
+    return {RUN_LABEL: str(run_id), RENTAL_LABEL: str(number)}
+
+
+def render_packed(job: Job, resolved: Resolved, assignment: Assignment) -> Body:
+    """The one CustomJob of a packed job: a primary machine, and any others as its workers."""
+    primary = _pool(job.primary, launch_packed(job, resolved, assignment.as_text()), resolved)
+    others = packing.machines(job) - 1
+    pools = {0: primary} | ({1: primary | {"replicaCount": str(others)}} if others else {})
+    return _filled(
+        displayName=job.name,
+        jobSpec=_spec_of(job, pools, resolved, None),
+        labels=job.labels | rental_labels(resolved.run_id, assignment.rental),
         encryptionSpec=job.vertex.get("encryptionSpec"),
     )

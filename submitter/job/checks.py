@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from submit_trainer.runtime.adapter.templates import names_in
-from submitter.job import hardware_checks, program_checks
+from submitter.job import hardware, hardware_checks, packing, program_checks
 from submitter.job.arguments import flag_value
 from submitter.job.fields import suggestion
 from submitter.job.findings import Finding, KeyPath, path_of, warning
@@ -153,7 +153,7 @@ def _layout(job: Job) -> Iterator[Finding]:
         yield Finding(("pools", "primary", "replicas"), "Vertex's first pool has exactly one replica. Add workers.")
     if job.search and job.recurring:
         yield Finding(("recurring",), "a job is either a search or recurring. Keep one of the two.")
-    if job.spot and job.budget_usd:
+    if job.spot and job.budget_usd and not job.packed:
         yield warning(
             ("spot",), "Vertex may retry a preempted trial though retries are off, which could pass the budget."
         )
@@ -171,6 +171,36 @@ def _layout(job: Job) -> Iterator[Finding]:
                 yield warning(("search", "max_trials"), f"covers {search.max_trials} of the grid's {size} points.")
 
 
+def _engine(job: Job) -> Iterator[Finding]:
+    block, pool = "recurring" if job.recurring else "search", job.primary
+    if job.packed and sum(each.replicas for each in job.replica_pools()) > 1:
+        message = "a packed trial has one machine, so it cannot have workers or other pools."
+        yield Finding((block, "engine"), f"{message} Use `{block}.engine: steered`.", fatal=job.may_use_vertex)
+    if not job.search or job.search.trials_per_machine == 1:
+        return
+    path, sharing = ("search", "trials_per_machine"), packing.trials_per_machine(job)
+    if not job.packed:
+        yield warning(path, "has an effect only with `search.engine: packed`.")
+        return
+    if job.search.trials_per_machine > sharing:
+        yield warning(path, f"is more than the {sharing} that run at once. Raise `search.parallel_trials`.")
+    if pool.machine in hardware.MACHINES and sharing > hardware.MACHINES[pool.machine].cpus:
+        yield warning(path, f"is more than the cores of {pool.machine}, so trials share them.")
+    if pool.accelerator and pool.accelerator.count % sharing:
+        gpus = pool.accelerator.count
+        fate = f"{gpus % sharing} would be idle" if gpus > sharing else "trials share GPU time and memory"
+        yield warning(path, f"the machine has {gpus} GPU(s), so {fate}.")
+
+
 def check(job: Job) -> list[Finding]:
-    rules = (names, _labels, _programs, _layout, hardware_checks.check, _what_each_program_needs, program_checks.check)
+    rules = (
+        names,
+        _labels,
+        _programs,
+        _layout,
+        _engine,
+        hardware_checks.check,
+        _what_each_program_needs,
+        program_checks.check,
+    )
     return list(dict.fromkeys(finding for rule in rules for finding in rule(job)))

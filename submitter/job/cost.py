@@ -23,6 +23,11 @@ def budgeted(usd: float, *, is_estimated: bool) -> float:
     return usd * (1 + ESTIMATE_MARGIN) if is_estimated else usd
 
 
+def in_steps(start: float | None, end: float | None) -> float:
+    """The seconds between them, rounded up to Vertex's steps of 30."""
+    return 0.0 if start is None or end is None else 30.0 * math.ceil(max(0.0, end - start) / 30)
+
+
 @dataclass(frozen=True)
 class Price:
     usd: float  # an hour: of a machine, a GPU or a GiB of disk
@@ -105,16 +110,20 @@ def affordable_timeout(job: Job, usd: float, hourly_usd: float, trials: int) -> 
     return min(job.timeout or DEFAULT_TIMEOUT, math.floor(seconds))
 
 
-def trial_timeout(job: Job, price: Rate) -> float | None:
-    """The job's timeout, shortened to fit its budget."""
-    if job.budget_usd is None:
-        return job.timeout
-    hourly_usd = price.budgeted_usd
-    if hourly_usd is None or not price.regional:
+def hourly_for_budget(job: Job, price: Rate) -> float:
+    if price.budgeted_usd is None or not price.regional:
         raise InputError(
             f"budget_usd cannot be kept without a price for {job.location} ({price.caveat}). "
             "Add the price to a table of your own and name it in SUBMIT_PRICES, or remove the budget."
         )
+    return price.budgeted_usd
+
+
+def trial_timeout(job: Job, price: Rate) -> float | None:
+    """The job's timeout, shortened to fit its budget. A packed job's budget bounds its machines' time instead."""
+    if job.budget_usd is None or job.packed:
+        return job.timeout
+    hourly_usd = hourly_for_budget(job, price)
     trials = most_trials(job)
     timeout = affordable_timeout(job, job.budget_usd, hourly_usd, trials)
     if timeout < min(SHORTEST_TIMEOUT, job.timeout or math.inf):

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 
 from submit_trainer.runtime import environment
 from submit_trainer.runtime.adapter import command_line
-from submitter.job import adapting, scripts
+from submitter.job import adapting, packing, scripts
 from submitter.job.arguments import as_word, dashed, flag_value, with_flag
 from submitter.job.model import Job, Replicas
+from submitter.job.program import WRAPPER
 from submitter.job.space import Point, active, as_text
 
 JOB_DIR_FLAG = "--job-dir"
@@ -117,7 +118,7 @@ def _fixed_line(job: Job, pool: Replicas, inputs: Mapping[str, str]) -> tuple[li
 
 def _program_variables(job: Job, pool: Replicas, resolved: Resolved) -> dict[str, str]:
     """The config's own variables. Those with a template travel in the wrapper's instructions."""
-    is_managed = not resolved.is_rehearsal and not job.steered
+    is_managed = not resolved.is_rehearsal and job.engine == "managed"
     makes_whole = is_managed and adapting.whole_number_lists(job) and pool.program.uses_wrapper
     if not (adapting.needs(job, pool) or makes_whole or resolved.wants_survey):
         return pool.env
@@ -126,8 +127,8 @@ def _program_variables(job: Job, pool: Replicas, resolved: Resolved) -> dict[str
     return plain | {environment.INSTRUCTIONS: instructions.as_text()}
 
 
-def _gpu_variables(pool: Replicas, resolved: Resolved) -> dict[str, str]:
-    if not pool.program.checks_its_gpus:
+def _gpu_variables(job: Job, pool: Replicas, resolved: Resolved) -> dict[str, str]:
+    if not pool.program.checks_its_gpus or (job.packed and not resolved.is_rehearsal):  # see `launch_packed`
         return {}
     if resolved.is_rehearsal:
         return {} if pool.accelerator else {"CUDA_VISIBLE_DEVICES": ""}  # on Vertex it would have none
@@ -146,16 +147,29 @@ def launch(job: Job, pool: Replicas, resolved: Resolved, attempt: TrialAttempt |
     """With no attempt, it is what Vertex is given for a job that it runs by itself."""
     image, (own_command, args) = resolved.images.get(pool.image, pool.image), _fixed_line(job, pool, resolved.inputs)
     command = replace(pool.program, command=own_command).container_command
-    env = _gpu_variables(pool, resolved) | _program_variables(job, pool, resolved)
+    env = _gpu_variables(job, pool, resolved) | _program_variables(job, pool, resolved)
     if attempt is None:
         return Launch(image, command, args, env, None)
     where = paths(job, resolved.output, resolved.run_id, attempt)
     env |= _trial_variables(job, attempt)
-    if not resolved.is_rehearsal and pool.role == "primary":
+    if not resolved.is_rehearsal and job.steered and pool.role == "primary":
         env[environment.PROGRESS_URI] = where.progress
     if resolved.is_rehearsal and job.output and flag_value(args, JOB_DIR_FLAG) == job.output:
         args = with_flag(args, JOB_DIR_FLAG, where.folder)  # as AI Platform passed it, and never the real bucket
     return Launch(image, command, [*args, *tuned_words(job, attempt.parameters)], env, where)
+
+
+def launch_packed(job: Job, resolved: Resolved, assignment: str) -> Launch:
+    """For every machine of a packed job. Its trials inherit the variables, and take the rest from the record."""
+    pool = job.primary
+    gpus = packing.gpus_for_each_trial(job) if pool.program.checks_its_gpus else 0
+    return Launch(
+        resolved.images.get(pool.image, pool.image),
+        [WRAPPER] if pool.command else [],
+        [as_word(environment.PACKED_FLAG, assignment)],
+        {environment.GPUS_REQUESTED: str(gpus)} if gpus else {},
+        None,
+    )
 
 
 def as_received(job: Job, pool: Replicas, point: Point, inputs: Mapping[str, str]) -> list[str]:

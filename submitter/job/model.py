@@ -13,7 +13,7 @@ from submitter.job import hardware
 from submitter.job.fields import ConfigModel, Lowered, Seconds, Texts, Whole, Words, listed, lower
 from submitter.job.metrics import Metric
 from submitter.job.program import Program, resolve
-from submitter.job.space import Search, usable_name, usable_tag
+from submitter.job.space import Engine, Search, usable_name, usable_tag
 
 ROLES = ("primary", "workers", "servers", "evaluators")  # in the order of Vertex's worker pools
 DEFAULT_MACHINE = "n1-standard-4"
@@ -158,6 +158,8 @@ class Recurring(ConfigModel):
     """Learn from only this many of each size's latest runs; 0 keeps all."""
     power_limit: bool = False
     """Also profile and set the GPU's power limit, where the system permits."""
+    engine: Annotated[Literal["steered", "packed"], Lowered] = "steered"
+    """On Vertex: our loop on this machine, with a CustomJob for each attempt; or inside one CustomJob."""
 
     @field_validator("metric")
     @classmethod
@@ -285,9 +287,20 @@ class Job(ConfigModel):
         return -1 if watched and watched.goal == "minimize" else 1
 
     @property
+    def engine(self) -> Engine:
+        """What would run it on Vertex."""
+        watched = self.recurring or self.search
+        return watched.engine if watched else "managed"
+
+    @property
     def steered(self) -> bool:
-        """Whether our loop, and not Vertex, would run it there."""
-        return bool(self.recurring or (self.search and self.search.engine == "steered"))
+        """Whether our loop would run it there from this machine."""
+        return self.engine == "steered"
+
+    @property
+    def packed(self) -> bool:
+        """Whether our loop would run it there from inside one CustomJob."""
+        return self.engine == "packed"
 
     @property
     def may_use_vertex(self) -> bool:

@@ -145,8 +145,8 @@ def _wants_wrapper(job: "Job", words: list[str]) -> bool:
     has_new_types = any(
         each.type == "switch" or (each.type == "integer" and each.choices) for each in parameters.values()
     )
-    is_steered = job.steered and job.may_use_vertex
-    return bool(is_steered or job.metrics or job.outputs or is_rewritten or has_new_types)
+    has_our_loop = job.engine != "managed" and job.may_use_vertex
+    return bool(has_our_loop or job.metrics or job.outputs or is_rewritten or has_new_types)
 
 
 def resolve(

@@ -129,7 +129,7 @@ def _without_wrapper(job: Job, pool: Replicas) -> Iterator[Finding]:
         where = path_of(job, pool, *path) if path[0] in ("command", "args", "env") else path
         message = f"{what} takes our wrapper, which {pool.image} is not known to have. {way}"
         yield Finding(where, message, fatal=job.may_use_its_image)
-    for name in adapting.whole_number_lists(job) if not job.steered else ():
+    for name in adapting.whole_number_lists(job) if job.engine == "managed" else ():
         yield warning(
             ("search", "parameters", name),
             "with no wrapper to make them whole, Vertex gets these values as categories, and cannot use their order.",

@@ -237,6 +237,9 @@ def _names(parameters: Mapping[str, Parameter]) -> set[str]:
     return seen
 
 
+Engine = Literal["managed", "steered", "packed"]
+
+
 class Search(ConfigModel):
     metric: str
     """A name under `metrics`, or the tag under which the program reports through hypertune."""
@@ -250,8 +253,10 @@ class Search(ConfigModel):
     """End weak trials. A managed Vertex search ignores it."""
     measurement: Annotated[Literal["last", "best"], Lowered] = "last"
     """Which of a trial's reports is its value."""
-    engine: Annotated[Literal["managed", "steered"], Lowered] = "managed"
-    """On Vertex: its own tuning job, or our loop with a CustomJob for each trial."""
+    engine: Annotated[Engine, Lowered] = "managed"
+    """On Vertex: its own tuning job; our loop with a CustomJob for each trial; or our loop inside one CustomJob."""
+    trials_per_machine: Whole = Field(1, ge=1, le=1024)
+    """How many trials of a packed search share a machine's cores and GPUs."""
     seed: Whole | None = Field(None, ge=0, lt=2**31)
     parameters: dict[str, Parameter] = Field(min_length=1)
     """Each reaches the program as --NAME=VALUE, unless `flag_style` or a {{NAME}} says otherwise."""

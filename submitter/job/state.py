@@ -8,7 +8,7 @@ from pydantic import ConfigDict, InstanceOf, model_validator
 from pydantic.dataclasses import dataclass
 from pydantic_core import ArgsKwargs
 
-from submitter.job.cost import OVERHEAD_SECONDS
+from submitter.job.cost import OVERHEAD_SECONDS, in_steps
 from submitter.job.figures import Profile, TrialCost, Usage
 from submitter.job.model import DEFAULT_TIMEOUT, BackendName, Job
 from submitter.job.space import Point
@@ -149,6 +149,27 @@ class Trial:
         return None if self.started is None or self.ended is None else self.ended - self.started
 
 
+@dataclass(frozen=True, config=_STORED)
+class Rental:
+    """One CustomJob of a packed job. Its machines are paid for from start to end, busy or not."""
+
+    machines: int
+    timeout: float
+    created: float
+    is_cut_by_budget: bool = False
+    handle: str | None = None
+    started: float | None = None  # when its billing began
+    ended: float | None = None
+    has_loop_run: bool = False
+    is_settled: bool = False  # its times are Vertex's own, and final
+
+    def machine_seconds(self, now: float) -> float:
+        if self.started is None:
+            return 0.0
+        end = self.ended or min(now, self.started + self.timeout + OVERHEAD_SECONDS)
+        return self.machines * in_steps(self.started, end)
+
+
 def best_of(trials: Sequence[Trial], sign: int) -> Trial | None:
     succeeded = [trial for trial in trials if trial.state == "succeeded"]
     return max(succeeded, key=lambda t: (t.value is not None, sign * (t.value or 0.0)), default=None)
@@ -178,19 +199,21 @@ class Run:
     created: float
     ended: float | None = None
     reason: str | None = None
-    resource: str | None = None  # Vertex's name for a managed job
+    resource: str | None = None  # Vertex's name for a managed job, or for a packed job's latest CustomJob
     output: str | None = None
-    hourly_usd: float | None = None  # for each trial
+    hourly_usd: float | None = None  # for each trial, or each machine of a packed job
     timeout: float | None = None  # for each trial, shortened to fit any budget
     _: KW_ONLY
     kind: Literal["training", "profile"] = "training"
-    managed: bool = False  # the service runs it by itself, with no loop of ours
+    managed: bool = False  # it runs on Vertex with no supervisor on this machine
     placement: Placement | None = None
     price_is_estimated: bool = False
     usage_is_final: bool = False  # the logs have nothing more to add
     images: dict[str, str] = field(default_factory=dict)  # each image, as the config names it, to what is run
     inputs: dict[str, str] = field(default_factory=dict)  # a flag to where its input was put
     earlier: list[tuple[Point, float]] = field(default_factory=list)  # a warm start's results, higher better
+    earlier_costs: list[TrialCost] = field(default_factory=list)  # for a packed recurring job, from its submitter
+    rentals: list[Rental] = field(default_factory=list)
     provenance: Provenance = field(default_factory=Provenance)
     unknown_keys: list[str] = field(default_factory=list)  # of the config, that a later version stored
     profile: Profile | None = None
@@ -239,5 +262,7 @@ class Run:
         """At list prices or their estimate. None off Vertex, or where the price is unknown."""
         if self.hourly_usd is None:
             return None
+        if self.rentals:
+            return sum(rental.machine_seconds(self.ended or now) for rental in self.rentals) * self.hourly_usd / 3600
         attempts = (attempt for trial in self.trials for attempt in trial.attempts)
         return sum(each.seconds_to_bill(now) * (each.hourly_usd or self.hourly_usd) for each in attempts) / 3600

@@ -12,7 +12,7 @@ class BudgetSpent(Exception):
 def timeout_for(trial: Trial, run: Run) -> float | None:
     """An equal share of what is left once every active attempt has been charged in full."""
     job, budget = run.job, run.job.budget_usd
-    if budget is None or run.hourly_usd is None:
+    if budget is None or run.hourly_usd is None or run.rentals:  # those pay for machines, and not for trials
         return run.timeout or job.timeout
     hourly = cost.budgeted(run.hourly_usd, is_estimated=run.price_is_estimated)
     attempts = [attempt for other in run.trials for attempt in other.attempts]

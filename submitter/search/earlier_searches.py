@@ -20,7 +20,10 @@ def results_of(earlier: Run, job: Job, is_managed: bool, listener: Listener) -> 
     if search is None or search.algorithm != "bayesian":
         raise InputError("--warm-start needs a search with the bayesian algorithm.")
     if is_managed:
-        raise InputError("Vertex's managed tuning cannot start from earlier trials. Add --set search.engine=steered.")
+        raise InputError(
+            "Vertex's managed tuning cannot start from earlier trials. "
+            "Add --set search.engine=packed, or search.engine=steered."
+        )
     done = [trial for trial in earlier.trials if trial.state in ("succeeded", "stopped")]
     scores = ((trial.parameters, expected_score(trial, earlier.trials, earlier.job.sign)) for trial in done)
     names = {name for name, _ in walk(search.parameters)}

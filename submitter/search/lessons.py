@@ -39,10 +39,10 @@ def _teaches(run: Run) -> bool:
     return run.state == "succeeded" and run.kind == "training"
 
 
-def earlier_runs(run: Run, store: Store) -> list[Run]:
-    """The finished runs of this job whose costs compare with this one's, oldest first."""
+def earlier_costs(run: Run, store: Store) -> list[TrialCost]:
+    """Of the finished runs of this job whose costs compare with this one's, oldest first."""
     earlier = (other for other in reversed(store.named(run.name)) if other.created < run.created)
-    return [other for other in earlier if _teaches(other) and _kind(other) == _kind(run)]
+    return costs_of([other for other in earlier if _teaches(other) and _kind(other) == _kind(run)])
 
 
 def costs_of(runs: Sequence[Run]) -> list[TrialCost]:

@@ -10,7 +10,7 @@ from typing import Any
 from submit_trainer.runtime.reports import Report, Tally
 from submitter import clock
 from submitter.errors import SubmitError
-from submitter.history.store import Store
+from submitter.history.store import LoopStore
 from submitter.job.state import Attempt, AttemptState, Ending, JobState, Run, Trial
 from submitter.listener import Listener
 from submitter.search import budget, verdicts
@@ -33,6 +33,14 @@ _DOUBT_SECONDS = 1800  # how long an attempt that was given up is watched for
 _SWEEP_PAUSE = 20
 _RESULT_SECONDS = 15  # how long a job that is ending waits for a result that is out of reach
 _WITH_THE_JOB = Ending("stopped", "ended with the job")
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """When the job ends with what it has."""
+
+    at: float
+    reason: str
 
 
 @dataclass
@@ -61,7 +69,16 @@ def _change_attempt(trial: Trial, **changes: Any) -> None:
 
 
 class Loop:
-    def __init__(self, run: Run, plan: Plan, runner: Runner, store: Store, listener: Listener) -> None:
+    def __init__(
+        self,
+        run: Run,
+        plan: Plan,
+        runner: Runner,
+        store: LoopStore,
+        listener: Listener,
+        deadline: Deadline | None = None,
+    ) -> None:
+        self._deadline = deadline
         self._run = run
         self._plan = plan
         self._runner = runner
@@ -160,7 +177,10 @@ class Loop:
             self._ending = ("failed", str(obstacle))
             self._finish(trial, Ending("failed", str(obstacle)))
         else:
-            self._ending = ("succeeded" if self._run.best else "failed", str(obstacle))
+            self._end_with_what_it_has(str(obstacle))
+
+    def _end_with_what_it_has(self, reason: str) -> None:
+        self._ending = ("succeeded" if self._run.best else "failed", reason)
 
     def _wait_to_start(self, trial: Trial, busy: Busy) -> None:
         now = clock.now()
@@ -274,6 +294,8 @@ class Loop:
             self._ending = ("cancelled", None)
         if not self._ending and (failure := self._plan.failure(self._run.trials, exhausted=False)):
             self._ending = ("failed", failure)
+        if not self._ending and self._deadline and clock.now() >= self._deadline.at:
+            self._end_with_what_it_has(self._deadline.reason)
         for trial in list(self._open) if self._ending else ():
             if trial.latest.state == "waiting":
                 self._finish(trial, _WITH_THE_JOB)

@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from submitter.energy.policies import POLICIES
 from submitter.energy.policy import Outcome, Setting, cheapest_limit, cost
 from submitter.energy.power import Limiter
-from submitter.history.store import Store
 from submitter.job.cost import most_trials
 from submitter.job.figures import TrialCost
 from submitter.job.model import Recurring
 from submitter.job.space import Point
 from submitter.job.state import Curve, Ending, Run, Trial
-from submitter.search.lessons import costs_of, earlier_runs
+from submitter.search.lessons import costs_of
 from submitter.search.plans import Plan, Seen
 
 _UNLIMITED = 0  # stands for the power limit where we do not set one
@@ -33,12 +32,11 @@ class _PowerTrial:
 
 
 class RecurringPlan(Plan):
-    def __init__(self, run: Run, rules: Recurring, store: Store, limiter: Limiter | None) -> None:
+    def __init__(self, run: Run, rules: Recurring, earlier: Sequence[TrialCost], limiter: Limiter | None) -> None:
         self._job = run.job
         self._rules = rules
         self._limiter = limiter if limiter and limiter.limits else None
-        earlier = earlier_runs(run, store)
-        attempts = costs_of([*earlier, run])
+        attempts = [*earlier, *costs_of([run])]
         attempts = [attempt for attempt in attempts if attempt["metered"] == attempts[-1]["metered"]]
         self._limits = self._limiter.limits if self._limiter else (_UNLIMITED,)
         setting = Setting(tuple(rules.sizes), rules.first_size, self._limits, len(attempts), rules.window)

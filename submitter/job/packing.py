@@ -1,0 +1,98 @@
+"""A packed job: how many machines it has, and how long it may keep them."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from submitter.errors import InputError
+from submitter.job import cost
+from submitter.job.cost import OVERHEAD_SECONDS, SHORTEST_TIMEOUT
+from submitter.job.model import DEFAULT_TIMEOUT, Job
+
+WIND_DOWN_SECONDS = 60  # before the CustomJob's timeout, for stopping the trials and recording that
+_BETWEEN_TRIALS = 30
+_FOR_MISHAPS = 1800  # a restart, or an outage
+_LEAST_TIMEOUT = OVERHEAD_SECONDS + SHORTEST_TIMEOUT + WIND_DOWN_SECONDS
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What a CustomJob's machines are told: where the job's record is, and which of its rentals they are."""
+
+    root: str  # the folder that holds the job's own
+    run_id: str
+    rental: int
+
+    @classmethod
+    def of(cls, run_id: str, output: str | None, rental: int) -> "Assignment":
+        """An output folder that the config fixes may be shared by jobs, so the record gets a folder inside it."""
+        return cls(str(output).removesuffix(f"/{run_id}"), run_id, rental)
+
+    @classmethod
+    def from_text(cls, text: str) -> "Assignment":
+        found = re.fullmatch(r"(gs://.+)/([a-z0-9][-a-z0-9]*)/record,([1-9]\d{0,5})", text)
+        if found is None:
+            raise InputError(f"{text[:200]!r} does not name a packed job's record.")
+        return cls(found[1], found[2], int(found[3]))
+
+    @property
+    def record(self) -> str:
+        return f"{self.root}/{self.run_id}/record"
+
+    def as_text(self) -> str:
+        return f"{self.record},{self.rental}"
+
+
+def trials_at_once(job: Job) -> int:
+    return min(job.search.parallel_trials, cost.most_trials(job)) if job.search else 1
+
+
+def trials_per_machine(job: Job) -> int:
+    return min(job.search.trials_per_machine, trials_at_once(job)) if job.search else 1
+
+
+def machines(job: Job) -> int:
+    return math.ceil(trials_at_once(job) / trials_per_machine(job))
+
+
+def gpus_for_each_trial(job: Job) -> int:
+    """With fewer GPUs than trials, they are shared."""
+    accelerator = job.primary.accelerator
+    return max(1, accelerator.count // trials_per_machine(job)) if accelerator else 0
+
+
+def needed_seconds(job: Job, trials: int) -> float:
+    """For this many trials that all run to their timeout, and one round of them again."""
+    if job.timeout is None:
+        return DEFAULT_TIMEOUT
+    rounds = math.ceil(trials / trials_at_once(job)) + 1
+    seconds = OVERHEAD_SECONDS + rounds * (job.timeout + _BETWEEN_TRIALS) + _FOR_MISHAPS
+    return math.ceil(min(seconds, max(DEFAULT_TIMEOUT, job.timeout + OVERHEAD_SECONDS + _FOR_MISHAPS)))
+
+
+def worst_usd(job: Job, hourly_usd: float, timeout: float) -> float:
+    """The loop keeps to the timeout, start-up included. One more start-up allows for a restart at the last moment."""
+    return machines(job) * hourly_usd * (timeout + OVERHEAD_SECONDS) / 3600
+
+
+def job_timeout(job: Job, rate: cost.Rate, *, trials: int, spent_usd: float = 0.0) -> float:
+    """The CustomJob's own, for the trials that are left, and within what is left of any budget."""
+    needed = needed_seconds(job, trials)
+    if job.budget_usd is None:
+        return needed
+    hourly_usd = cost.hourly_for_budget(job, rate)
+    left = job.budget_usd - cost.budgeted(spent_usd, is_estimated=rate.estimated)
+    affordable = math.floor(left / max(machines(job) * hourly_usd, 1e-9) * 3600 - OVERHEAD_SECONDS)
+    if affordable < _LEAST_TIMEOUT:
+        least = math.ceil(worst_usd(job, hourly_usd, _LEAST_TIMEOUT) * 100) / 100
+        takes = (
+            f"a minute of trials on {machines(job)} machine(s), with their start-up and one restart, takes ${least:.2f}"
+        )
+        margin = f" {cost.WITH_MARGIN}" if rate.estimated else ""
+        if spent_usd:
+            raise InputError(
+                f"${max(0.0, left):.2f} of the budget is left, and {takes}{margin}. Its finished trials are kept: "
+                "`submit fetch` takes the best, and --warm-start learns from them."
+            )
+        raise InputError(f"budget_usd is too small: {takes}{margin}. Raise it, or run fewer trials at once.")
+    return min(needed, affordable)
