@@ -17,7 +17,6 @@ from submitter.backends.registry import backend_for
 from submitter.errors import InputError, SubmitError
 from submitter.formats.config import Config as Config
 from submitter.history.record import Record, new_id
-from submitter.job.launch import TrialAttempt
 from submitter.job.log_line import LogLine
 from submitter.job.model import Job as Job
 from submitter.job.state import Run as Run
@@ -48,14 +47,9 @@ def _checked(config: Config | Job) -> Config:
 
 def render(config: Config | Job) -> dict[str, Any]:
     """The body of the request that Vertex would get, offline. For a steered job, that of its first trial."""
-    from submitter.backends.vertex import preparation, steered
-    from submitter.formats import request
+    from submitter.backends.vertex import preparation
 
-    job = _checked(config).job
-    if not job.steered:
-        return request.render(job, preparation.stand_ins(job))
-    steered.check_steerable(job, _SILENT)
-    return request.render_attempt(job, preparation.stand_ins(job), TrialAttempt(1, 1, None))
+    return preparation.dry_request(_checked(config).job)
 
 
 def _backend(run: Run, listener: Listener) -> Backend:
@@ -85,7 +79,7 @@ def submit(
         "submitting",
         clock.now(),
         managed=traits.runs_by_itself,
-        earlier=earlier_searches.results_of(warm_start, job, traits.runs_by_itself, listener) if warm_start else [],
+        earlier=earlier_searches.results_of(warm_start, job, not traits.has_our_loop, listener) if warm_start else [],
         provenance=provenance.capture(job, store.home, partial(backend.fingerprint, job), config.typed, listener.note),
     )
     run = backend.submit(draft)

@@ -47,7 +47,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("CLOUD_ML_HP_METRIC_FILE", str(tmp_path / "hypertune/output.metrics"))
     # A closed port: a test that forgets the fake must not look for credentials.
     monkeypatch.setenv("SUBMIT_API_ENDPOINT", "http://127.0.0.1:9")
-    storage._client.cache_clear()
+    storage.client.cache_clear()
     yield
     assert not report.exists(), f"connections off loopback: {report.read_text()}"
 

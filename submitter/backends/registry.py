@@ -15,7 +15,8 @@ from submitter.listener import Listener
 class Traits:
     implementation: str
     here: str | None = None  # what to call the hardware, if it is the user's own
-    runs_by_itself: bool = False  # it needs no supervisor, and takes no advice on what to try
+    runs_by_itself: bool = False  # it needs no supervisor on this machine
+    has_our_loop: bool = True  # or it takes no advice on what to try
 
     @property
     def is_rented(self) -> bool:
@@ -26,13 +27,14 @@ class Traits:
 BACKENDS = {
     "local": Traits("submitter.backends.local.machine:LocalBackend", here="this machine"),
     "docker": Traits("submitter.backends.local.machine:DockerBackend", here="Docker here"),
-    "vertex": Traits("submitter.backends.vertex.managed:ManagedBackend", runs_by_itself=True),
+    "managed": Traits("submitter.backends.vertex.managed:ManagedBackend", runs_by_itself=True, has_our_loop=False),
     "steered": Traits("submitter.backends.vertex.steered:SteeredBackend"),
+    "packed": Traits("submitter.backends.packed.backend:PackedBackend", runs_by_itself=True),
 }
 
 
 def traits_for(backend: BackendName, job: Job) -> Traits:
-    return BACKENDS["steered" if backend == "vertex" and job.steered else backend]
+    return BACKENDS[job.engine if backend == "vertex" else backend]
 
 
 def traits_of(run: Run) -> Traits:

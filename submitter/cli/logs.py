@@ -15,12 +15,14 @@ def command(
 ) -> None:
     """Print a job's log, and follow it."""
     from submitter import api
+    from submitter.backends.registry import traits_of
     from submitter.cli.watcher import Watcher
 
     run, watcher, shown = options.find(job, project, region), Watcher(), False
     if trial and run.finished:
         api.trial_of(run, trial)
-    several_machines = sum(pool.replicas for pool in run.job.replica_pools()) > 1
+    counts = [sum(pool.replicas for pool in run.job.replica_pools()), *(rental.machines for rental in run.rentals)]
+    several_machines = max(counts) > 1
     try:
         for line in api.logs(run, follow=follow, listener=watcher):
             if trial in (None, line.trial):
@@ -34,7 +36,7 @@ def command(
     except KeyboardInterrupt:
         terminal.note(f"\nThe job is not affected. To come back:\n  submit logs {run.id}")
         raise typer.Exit(130) from None
-    if trial and not shown and run.managed:
+    if trial and not shown and not traits_of(run).has_our_loop:
         terminal.note(f"No line is labelled with trial {trial}. Vertex may not label them; leave out --trial.")
     if follow:
         run = api.status(run)

@@ -151,7 +151,7 @@ def summary(run: Run) -> None:
     if run.reason:
         is_about_the_program = run.state == "failed" and not run.job.metric and not is_rented
         say(f"Reason: {'the program ' if is_about_the_program else ''}{run.reason}")
-    if is_rented and run.trials:
+    if is_rented and (run.trials or any(rental.started for rental in run.rentals)):
         spend = run.spend_usd(time.time())
         budget = f" of ${run.job.budget_usd:,.2f}" if run.job.budget_usd else ""
         amount = f"about ${spend:,.2f}" if spend and spend >= 0.01 else "under $0.01"

@@ -18,7 +18,7 @@ def tune(cli, backend):
 
     def run(program, *args, parameters=None, tuning=None, code=0, **keys):
         place = {"backend": backend} if backend in ("local", "docker") else {"project": PROJECT, "image": IMAGE}
-        engine = {"engine": "steered"} if backend == "steered" else {}
+        engine = {"engine": backend} if backend in ("steered", "packed") else {}
         tuned = search(max_trials=2, parallel_trials=2, parameters=parameters or {"x": X}, **engine) | (tuning or {})
         cli.write("code/requirements.txt", "hydra-core==1.3.*\ntensorboardX\n")
         config = cli.config(*args, program=program, search=tuned, **place | keys)

@@ -14,7 +14,7 @@ from tests.helpers import IMAGE, search, until
 def train(cli, backend):
     def write(*args, tuning=None, **keys):
         place = {"backend": backend} if backend in ("local", "docker") else {"project": PROJECT, "image": IMAGE}
-        engine = {"engine": "steered"} if backend == "steered" else {}
+        engine = {"engine": backend} if backend in ("steered", "packed") else {}
         tuned = {} if tuning is None else {"search": search(**tuning | engine)}
         return "train", "--config", cli.config(*args, **place | tuned | keys)
 
@@ -27,7 +27,7 @@ def test_a_search_from_train_to_fetch(cli, train, backend, monkeypatch):
     tuning = {"parameters": parameters, "parallel_trials": 2, "max_trials": 3}
     job = cli.json(*train(tuning=tuning, env={"PLAIN": "a b"}, secret_env=["TOKEN"]), "--wait")
 
-    assert (job["state"], job["backend"]) == ("succeeded", backend.replace("steered", "vertex"))
+    assert (job["state"], job["backend"]) == ("succeeded", backend if backend in ("local", "docker") else "vertex")
     assert [(trial["id"], trial["state"]) for trial in job["trials"]] == [(n, "succeeded") for n in (1, 2, 3)]
     assert all(type(value) is int for trial in job["trials"] for value in trial["parameters"].values())
     assert job["best"]["value"] == max(trial["parameters"]["x"] for trial in job["trials"])
@@ -100,7 +100,7 @@ def test_ctrl_c_keeps_the_job_and_resume_completes_it(cli, train, backend):
     assert waiting.wait(30) == 130
     assert "submit resume demo-" in waiting.stderr.read()
     before = cli.json("status", "demo")
-    assert before["state"] in (("running", "succeeded") if backend == "vertex" else ("interrupted",))
+    assert before["state"] in (("running", "succeeded") if backend in ("vertex", "packed") else ("interrupted",))
     after = cli.json("resume", "demo")
     assert [trial["state"] for trial in after["trials"]] == ["succeeded"] * 3
     assert after["trials"][0]["parameters"] == before["trials"][0]["parameters"]

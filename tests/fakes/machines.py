@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import re
 import signal
@@ -10,6 +11,8 @@ import subprocess
 import sys
 import tempfile
 import threading
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -57,11 +60,56 @@ def _expand(text, variables):
     )
 
 
+@dataclass(frozen=True)
+class Rent:
+    """One start of a job's or a trial's machines, from when their program began."""
+
+    job: str
+    machines: int
+    began: float
+    ended: float
+
+
+@dataclass
+class Machine:
+    process: subprocess.Popen
+    name: str
+    docker_variables: dict | None
+    is_taken: bool = False
+    replaced_at: float = math.inf
+
+    def processes(self, word=""):
+        """All that are on it, or those with this in their command line."""
+        everything = psutil.process_iter(["environ", "cmdline"])
+        on_it = (each for each in everything if (each.info["environ"] or {}).get("FAKE_MACHINE") == self.name)
+        return [each for each in on_it if word in " ".join(each.info["cmdline"] or ())]
+
+
+def take_away(machines, replace_after=math.inf):
+    """Each goes at once, with all that is on it."""
+    for machine in machines:
+        machine.is_taken, machine.replaced_at = True, math.inf
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for process in [process for machine in machines for process in machine.processes()]:
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(number)
+    for machine in machines:
+        if machine.docker_variables and machine.process.poll() is None:
+            removal = ["docker", "rm", "--force", machine.name]
+            subprocess.run(removal, capture_output=True, env=os.environ | machine.docker_variables)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(machine.process.pid, signal.SIGKILL)
+        machine.process.wait()
+        machine.replaced_at = clock.now() + replace_after
+
+
 class Machines:
     def __init__(self, google, scratch):
         self.in_docker = False
         self.hides_gpu_request = True  # there is no GPU here, so a job that asks for one would rightly fail
         self.service_variables = {}  # that the service sets besides the known ones
+        self.docker_options = []
+        self.ledger = []
         self._google, self._scratch = google, scratch
 
     def _variables(self, job, trial, container, pool, index, cluster):
@@ -87,6 +135,7 @@ class Machines:
 
     def _start(self, container, flags, variables, folder, task):
         command = container.get("command", [])
+        variables["FAKE_MACHINE"] = name = f"{folder.name}-{task}"
         args = [_expand(word, variables) for word in (*container.get("args", []), *flags)]
         if self.in_docker:
             image, engine = self._google.artifacts.here(container["imageUri"]), self._google.docker_variables
@@ -94,6 +143,7 @@ class Machines:
             variables["CLOUD_ML_HP_METRIC_FILE"] = f"/var/hypertune/{task}"
             options = [word for pair in variables.items() for word in ("-e", "=".join(pair))]
             options += ["-v", f"{folder}:/var/hypertune", "-v", f"{folder}/gcs:/gcs"]
+            options += ["--name", name, *self.docker_options]
             options += ["--entrypoint", command[0]] if command else []
             line = ["docker", "run", "--rm", "--network=host", *options, image, *command[1:], *args]
         else:  # the image is taken to be ours
@@ -105,7 +155,8 @@ class Machines:
             os.environ | {"OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"} | (engine if self.in_docker else variables)
         )
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(line, cwd=folder, env=environment, text=True, start_new_session=True, **pipes)
+        (folder / "app").mkdir(exist_ok=True)
+        return subprocess.Popen(line, cwd=folder / "app", env=environment, text=True, start_new_session=True, **pipes)
 
     def _log(self, stream, job, task, trial, severity):
         with stream:
@@ -130,40 +181,44 @@ class Machines:
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
         pools = {f"workerpool{n}": pool for n, pool in enumerate(job.spec["workerPoolSpecs"]) if pool}
         cluster = {name: [_free_address() for _ in range(int(pool["replicaCount"]))] for name, pool in pools.items()}
-        deadline = clock.now() + float(job.spec.get("scheduling", {}).get("timeout", "604800s")[:-1])
-        replicas, readers = {}, []
+        deadline, readers = clock.now() + job.timeout, []
+
+        def start(name, index):
+            task, container = f"{name}-{index}", pools[name]["containerSpec"]
+            variables = self._variables(job, trial, container, name, index, cluster)
+            process = self._start(container, flags, variables, folder, task)
+            for stream, severity in ((process.stdout, "INFO"), (process.stderr, "ERROR")):
+                readers.append(threading.Thread(target=self._log, args=(stream, job, task, trial, severity)))
+                readers[-1].start()
+            return Machine(process, f"{folder.name}-{task}", self._google.docker_variables if self.in_docker else None)
+
         with self._mounted_buckets(folder / "gcs"):
-            for name, pool in pools.items():
-                for index in range(len(cluster[name])):
-                    task, container = f"{name}-{index}", pool["containerSpec"]
-                    variables = self._variables(job, trial, container, name, index, cluster)
-                    process = replicas[task] = self._start(container, flags, variables, folder, task)
-                    for stream, severity in ((process.stdout, "INFO"), (process.stderr, "ERROR")):
-                        readers.append(threading.Thread(target=self._log, args=(stream, job, task, trial, severity)))
-                        readers[-1].start()
-            error = self._await(job, replicas, deadline)
-            for process in replicas.values():
-                process.terminate()
+            starters = {f"{name}-{n}": partial(start, name, n) for name in pools for n in range(len(cluster[name]))}
+            began = clock.now()
+            machines = job.machines = {task: starter() for task, starter in starters.items()}
+            error = self._await(job, machines, starters, deadline)
+            for machine in machines.values():
+                machine.process.terminate()
+            for machine in machines.values():
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(5)
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
-            for leftover in psutil.process_iter(["environ"]):  # the machine goes, with all that is on it
-                if (leftover.info["environ"] or {}).get("CLOUD_ML_HP_METRIC_FILE", "").startswith(f"{folder}/"):
-                    with contextlib.suppress(psutil.Error):
-                        leftover.kill()
+                    machine.process.wait(5)
+            self.ledger.append(Rent(job.number, len(machines), began, clock.now()))
+            take_away(machines.values())
             for reader in readers:
                 reader.join()
         reports = folder / "workerpool0-0"
         return error, reports.read_text() if reports.exists() else ""
 
-    def _await(self, job, replicas, deadline):
-        while replicas["workerpool0-0"].poll() != 0:
-            for task, process in replicas.items():
-                if process.poll():
+    def _await(self, job, machines, starters, deadline):
+        """A machine that was taken away is replaced, as after maintenance, and its program starts from the top."""
+        while machines["workerpool0-0"].process.poll() != 0:
+            for task, machine in machines.items():
+                if machine.process.poll() and machine.is_taken:
+                    if clock.now() >= machine.replaced_at:
+                        machines[task] = starters[task]()
+                elif machine.process.poll():
                     reason = " Termination reason: Error." if int(job.number) % 2 else ""
-                    exited = payloads.EXITED.format(task=task, code=process.returncode)
+                    exited = payloads.EXITED.format(task=task, code=machine.process.returncode)
                     return exited + reason + payloads.SEE_THE_LOGS.format(job=job.number)
             if job.cancelled.wait(0.01) or clock.now() > deadline:
                 return TIMED_OUT

@@ -50,6 +50,7 @@ class FakeJob:
         self.status = {"state": "JOB_STATE_PENDING", "createTime": stamp(self.created)}
         self.cancelled = threading.Event()
         self.error_delay = 0
+        self.machines = {}  # by task, once they have started
 
     def end(self, state, message=None, at=None):
         self.ended = clock.now() if at is None else at
@@ -92,6 +93,7 @@ class FakeVertex:
         self.preemptions = 0  # how many of the next jobs lose their machine
         self.error_delay = 0  # seconds from a job's end to its error's text; Google says about 60
         self.is_terse = False  # trials have no reasons and no measurements but the last, as real ones have been seen
+        self.seed = 0  # of the points that a tuning job draws
         self._google = google
         self._numbers = itertools.count(7_000_000_000_000_000_001)
         self._threads = []
@@ -177,7 +179,7 @@ class FakeVertex:
         # With no limit given, one failure at the start ends the job.
         if job.cancelled.is_set() or failed >= (job.request.get("maxFailedTrialCount") or 1):
             return
-        point, metric = _draw(study["parameters"], random.Random(number)), study["metrics"][0]
+        point, metric = _draw(study["parameters"], random.Random(number + 1000 * self.seed)), study["metrics"][0]
         # Every number comes back as a float.
         values = [{"parameterId": k, "value": v if isinstance(v, str) else float(v)} for k, v in point.items()]
         trial = {"id": str(number), "state": "ACTIVE", "parameters": values, "startTime": stamp(clock.now())}

@@ -1,15 +1,9 @@
 """How long Vertex charges for."""
 
-import math
 from typing import Any
 
 from submitter.google import jobs
-from submitter.job.cost import OVERHEAD_SECONDS
-
-
-def in_steps(start: float | None, end: float | None) -> float:
-    """The seconds between them, rounded up to Vertex's steps of 30."""
-    return 0.0 if start is None or end is None else 30.0 * math.ceil(max(0.0, end - start) / 30)
+from submitter.job.cost import OVERHEAD_SECONDS, in_steps
 
 
 def start_of(custom_job: Any, now: float) -> float:

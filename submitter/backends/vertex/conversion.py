@@ -24,7 +24,7 @@ def to_vertex(job: Job) -> tuple[Body, list[str]]:
         "budget_usd: carried over as a timeout, with retries off.": job.budget_usd,
         "recurring: not carried over, as only `submit train` can choose the batch size.": job.recurring,
         "early stopping: not carried over, as Vertex's managed tuning ignores it.": search and search.early_stopping,
-        "search.engine: not carried over; this is a managed tuning job.": search and job.steered,
+        "search.engine: not carried over; this is a managed tuning job.": search and job.engine != "managed",
         "search.seed: not carried over, as Vertex has none.": search and search.seed is not None,
         "failed trials: no limit was given, so half of the trials may fail.": search
         and search.max_failed_trials is None,

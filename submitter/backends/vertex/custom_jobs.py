@@ -16,6 +16,7 @@ from submitter.google import buckets, jobs
 from submitter.google.calls import ServiceError
 from submitter.google.clients import Google
 from submitter.google.refusals import Cause
+from submitter.job.cost import in_steps
 from submitter.job.launch import Paths, paths
 from submitter.job.state import Run
 from submitter.job.wire import RUN_LABEL, TRIAL_LABEL
@@ -189,7 +190,7 @@ class CustomJobRunner:
             return Progress()
         if remote is None:
             del self._followed[task.key]
-            seconds = billing.in_steps(task.started, clock.now())
+            seconds = in_steps(task.started, clock.now())
             return Progress(exit=Exit("halted", "was deleted from Vertex.", billed_seconds=seconds))
         if task.is_stopping and not jobs.is_ending(remote):
             self.stop(task)  # the last request did not arrive

@@ -4,32 +4,30 @@ import copy
 import json
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from submitter import clock
-from submitter.backends.vertex import endings, managed_state, preparation, quotas
+from submitter.backends.vertex import creation, endings, managed_state, preparation
+from submitter.backends.vertex.base import VertexBackend
 from submitter.backends.vertex.waiting import Waits
 from submitter.errors import InputError, SubmitError
 from submitter.formats import load, prices
 from submitter.formats.request import render
-from submitter.google import buckets, jobs, logs
+from submitter.google import jobs, logs
 from submitter.google.calls import ServiceError, patiently
 from submitter.google.clients import Google, need_project
-from submitter.google.refusals import Cause
 from submitter.history.record import new_id
 from submitter.history.store import Store
 from submitter.job import cost
 from submitter.job.log_line import LogLine
-from submitter.job.model import DEFAULT_REGION, Job
+from submitter.job.model import DEFAULT_REGION
 from submitter.job.state import Placement, Run, Trial
-from submitter.job.wire import RUN_LABEL, Body
+from submitter.job.wire import RENTAL_LABEL, RUN_LABEL, Body
 from submitter.listener import Listener
 from submitter.safe_text import masked, present_secrets
 
 _RESOURCE = re.compile(rf"projects/([-a-z0-9.:]+)/locations/([-a-z0-9]+)/(?:{jobs.CUSTOM}|{jobs.TUNING})/\d+")
 _CANCEL_WAIT = 20
-_RETRY_SECONDS = 30
 
 
 def _how_to_check(run: Run) -> str:
@@ -41,23 +39,17 @@ def _how_to_check(run: Run) -> str:
     )
 
 
-class ManagedBackend:
+class ManagedBackend(VertexBackend):
     def __init__(self, store: Store, listener: Listener) -> None:
-        self._store = store
-        self._listener = listener
-        self._clients: dict[str, Google] = {}
+        super().__init__(store, listener)
         self._waits: dict[str, Waits] = {}
-
-    def _google(self, run: Run) -> Google:
-        google = preparation.google_for(run)
-        return self._clients.setdefault(google.parent, google)
 
     def _take_in(self, run: Run, remote: Any, *, explain_wait: bool = False) -> Run:
         before = copy.deepcopy(run)
         # Vertex reports our own cancel and a timeout alike.
         managed_state.update(run, remote, clock.now(), we_cancelled=self._store.is_cancel_requested(run.id))
         if explain_wait and not run.finished:
-            run.reason = self._waits.setdefault(run.id, Waits(self._google(run))).explain(remote, run.created)
+            run.reason = self._waits.setdefault(run.id, Waits(self.connect(run))).explain(remote, run.created)
         holders: list[Run | Trial] = [run, *run.trials]
         for holder in holders:  # Vertex quotes the program's last words
             holder.reason = holder.reason and masked(holder.reason, present_secrets(run.job.secret_env))
@@ -65,14 +57,8 @@ class ManagedBackend:
             self._store.save(run, *run.trials)
         return run
 
-    def settle(self, job: Job) -> Job:
-        return preparation.with_project(job)
-
-    def fingerprint(self, job: Job, uri: str) -> str | None:
-        return preparation.fingerprint(job, uri)
-
     def submit(self, draft: Run) -> Run:
-        google = self._google(draft)
+        google = self.connect(draft)
         run = preparation.prepared(draft, google, self._store, self._listener)
         resolved = preparation.resolved(run)
         body = render(run.job, resolved)
@@ -88,32 +74,22 @@ class ManagedBackend:
             raise
 
     def _create(self, run: Run, body: Body, secrets: list[str]) -> Any:
-        """A refusal made no job, so one that should soon pass is waited out."""
-        deadline, said = clock.now() + jobs.AGENT_SECONDS, False
-        while True:
-            run.state, run.reason, run.created, run.ended = "submitting", None, clock.now(), None
+        def record(refusal: str | None) -> None:
+            if refusal is None:
+                run.state, run.reason, run.created, run.ended = "submitting", None, clock.now(), None
+            else:
+                run.state, run.reason, run.ended = "failed", refusal, clock.now()
             self._store.save(run)
-            try:
-                return jobs.create(self._google(run), body, {RUN_LABEL: run.id}, secrets, self._listener.note)
-            except ServiceError as error:
-                advice = f"\n{quotas.advice(run.job, str(error))}" if error.status == 429 else ""
-                run.state, run.reason, run.ended = "failed", f"{error}{advice}", clock.now()
-                self._store.save(run)
-                never_arrived = error.status is None
-                if not (error.cause is Cause.SERVICE_AGENT or never_arrived) or clock.now() > deadline:
-                    raise SubmitError(run.reason) from error
-                if not said:
-                    minutes = jobs.AGENT_SECONDS // 60
-                    self._listener.note(f"{error}\nNo job was made. Trying again for up to {minutes} minutes.")
-                said = True
-            clock.sleep(_RETRY_SECONDS)
+
+        labels = {RUN_LABEL: run.id}
+        return creation.create(self.connect(run), run.job, body, labels, secrets, self._listener.note, record)
 
     def _locate(self, run: Run, *, wait: bool) -> Any | None:
         if run.resource:
-            return jobs.get(self._google(run), run.resource)
+            return jobs.get(self.connect(run), run.resource)
         until = run.created + 2 * jobs.LISTING_SECONDS if wait else 0
         return jobs.await_listed(
-            self._google(run), jobs.TUNING if run.job.search else jobs.CUSTOM, {RUN_LABEL: run.id}, until
+            self.connect(run), jobs.TUNING if run.job.search else jobs.CUSTOM, {RUN_LABEL: run.id}, until
         )
 
     def _found(self, run: Run) -> Run:
@@ -143,7 +119,7 @@ class ManagedBackend:
         if usage and run.resource and run.trials and not run.usage_is_final:
             try:
                 numbers = [trial.id for trial in run.trials]
-                figures, is_all = logs.newest_figures(self._google(run), numbers, self._sources(run), run.created)
+                figures, is_all = logs.newest_figures(self.connect(run), numbers, self._sources(run), run.created)
             except ServiceError as error:
                 self._listener.note(f"Usage is not shown: {error}")
             else:
@@ -177,13 +153,13 @@ class ManagedBackend:
         def look() -> logs.Sources:
             return self._sources(patiently(lambda: self.refresh(run), self._listener.note) if follow else run)
 
-        return logs.Follower(self._google(run), run.created, self._listener.note).lines(look, follow=follow)
+        return logs.Follower(self.connect(run), run.created, self._listener.note).lines(look, follow=follow)
 
     def cancel(self, run: Run) -> Run:
         run = self._found(run)
         if not (name := run.resource):
             return run
-        google, deadline, is_heard = self._google(run), clock.now() + _CANCEL_WAIT, False
+        google, deadline, is_heard = self.connect(run), clock.now() + _CANCEL_WAIT, False
         for pause in clock.lengthening(0.3, 5):
             is_accepted = not is_heard and jobs.cancel(google, name)
             remote = jobs.get(google, name)
@@ -201,9 +177,6 @@ class ManagedBackend:
             )
         return run
 
-    def download(self, run: Run, location: str, folder: Path) -> None:
-        buckets.download(self._google(run), location, folder)
-
     def look_up(self, reference: str, project: str | None, region: str | None) -> Run | None:
         """Record a job that was made elsewhere, given its number or its full name."""
         if match := _RESOURCE.fullmatch(reference):
@@ -218,6 +191,10 @@ class ManagedBackend:
             raise InputError(
                 f"Vertex has no job {reference} in {google.project}, {google.region}. Check --project and --region."
             )
+        if RENTAL_LABEL in remote.labels and not jobs.is_tuning(remote):
+            from submitter.backends.packed.backend import PackedBackend
+
+            return PackedBackend(self._store, self._listener).adopt(remote, google)
         body = json.loads(
             type(remote).to_json(remote, use_integers_for_enums=False, always_print_fields_with_no_presence=False)
         )

@@ -7,6 +7,7 @@ from typing import Any
 
 from submitter.backends.vertex import billing, endings
 from submitter.google import jobs
+from submitter.job.cost import in_steps
 from submitter.job.figures import as_metrics, as_pace, as_remark, as_usage
 from submitter.job.state import Attempt, JobState, Run, Trial, TrialState
 
@@ -106,7 +107,7 @@ def update(run: Run, remote: Any, now: float, *, we_cancelled: bool = False) -> 
             timeout=run.timeout,
             started=trial.started,
             ended=trial.ended,
-            billed_seconds=billing.in_steps(trial.started, trial.ended),
+            billed_seconds=in_steps(trial.started, trial.ended),
             usage=old.usage,
         )
         trial.attempts, trial.seconds_per_step, trial.steps = [attempt], old.seconds_per_step, old.steps

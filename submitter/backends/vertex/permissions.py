@@ -43,7 +43,7 @@ class Permission:
 
 
 def to_run(job: Job) -> list[Permission]:
-    kind = "hyperparameterTuningJobs" if job.search and not job.steered else "customJobs"
+    kind = "hyperparameterTuningJobs" if job.search and job.engine == "managed" else "customJobs"
     essential = ("create", "get", "cancel") if job.steered else ("create",)
     found = [Permission(f"aiplatform.{kind}.{verb}", verb in essential) for verb in ("create", "get", "list", "cancel")]
     found.append(Permission("logging.logEntries.list", is_essential=False))
@@ -52,8 +52,8 @@ def to_run(job: Job) -> list[Permission]:
     return found
 
 
-def on_bucket(bucket: str, *, must_write: bool, must_read: bool) -> list[Permission]:
-    verbs = {"get": must_read, "list": False} | ({"create": True} if must_write else {})
+def on_bucket(bucket: str, *, must_write: bool, must_read: bool, must_list: bool) -> list[Permission]:
+    verbs = {"get": must_read, "list": must_list} | ({"create": True} if must_write else {})
     resource = Resource("bucket", bucket)
     return [Permission(f"storage.objects.{verb}", is_essential, resource) for verb, is_essential in verbs.items()]
 

@@ -8,17 +8,19 @@ from submit_trainer.runtime import storage as trainer_storage
 from submitter.backends.vertex import quotas, readiness
 from submitter.backends.vertex.quote import quote
 from submitter.errors import InputError, SubmitError
-from submitter.formats import prices
+from submitter.formats import prices, request
 from submitter.google import buckets, provision
 from submitter.google.calls import ServiceError, once
 from submitter.google.clients import Google, default_project, need_project
 from submitter.history.store import Store
 from submitter.images import publishing
 from submitter.job import adapting, cost
-from submitter.job.launch import KEY_FILE, Resolved
+from submitter.job.launch import KEY_FILE, Resolved, TrialAttempt
 from submitter.job.model import Job
-from submitter.job.program import DATA_FLAG, Trainer
+from submitter.job.packing import Assignment
+from submitter.job.program import DATA_FLAG, WRAPPER, Trainer
 from submitter.job.state import Placement, Run
+from submitter.job.wire import Body
 from submitter.listener import Listener
 from submitter.safe_text import MASK, read_secrets
 from submitter.secret_files import is_secret
@@ -28,12 +30,19 @@ def google_for(run: Run) -> Google:
     return Google(need_project(run.job.project), run.job.location)
 
 
-def with_project(job: Job) -> Job:
-    return job.model_copy(update={"project": need_project(job.project)})
-
-
-def fingerprint(job: Job, uri: str) -> str | None:
-    return buckets.fingerprint(Google(need_project(job.project), job.location), uri)
+def check_image(job: Job, listener: Listener) -> None:
+    """Our loop can run only a program that starts through our wrapper."""
+    pool, kind = job.primary, "packed" if job.packed else "steered or recurring"
+    if not pool.program.uses_wrapper and (pool.command or pool.package):
+        raise InputError(
+            f"a {kind} job on Vertex needs our image's wrapper to read its metric. Give your "
+            "image as `base_image`, or its `dockerfile`; or, for an image that `submit build` pushed, "
+            f"start `command` with {WRAPPER}."
+        )
+    if job.packed and not pool.program.is_built:
+        listener.note(f"Assuming that `submit build` made {pool.image} for a packed job: no other has our loop.")
+    elif not pool.program.uses_wrapper:
+        listener.note(f"Assuming that {pool.image} came from `submit build`: no other image can be steered.")
 
 
 def _is_local(location: str) -> bool:
@@ -77,6 +86,16 @@ def stand_ins(job: Job) -> Resolved:
     )
 
 
+def dry_request(job: Job) -> Body:
+    if job.engine == "managed":
+        return request.render(job, stand_ins(job))
+    check_image(job, Listener())
+    if job.steered:
+        return request.render_attempt(job, stand_ins(job), TrialAttempt(1, 1, None))
+    known = replace(stand_ins(job), timeout=quote(job, None).packed_timeout)
+    return request.render_packed(job, known, Assignment.of(str(known.run_id), known.output, 1))
+
+
 def resolved(run: Run) -> Resolved:
     return Resolved(run.id, run.output, run.timeout, run.images, run.inputs, read_secrets(_secret_names(run.job)))
 
@@ -114,8 +133,9 @@ def _files(job: Job, flag: str, path: Path, listener: Listener) -> list[Path]:
 
 def _wants_no_output(google: Google, job: Job) -> bool:
     """A program that brings its own outputs runs without our default bucket, as it does under gcloud."""
-    ours = job.output or job.bucket or job.steered or "baseOutputDirectory" in job.vertex or job.built_images()
-    if ours or adapting.keeps_files(job) or isinstance(job.primary.program, Trainer):
+    is_asked_for = job.output or job.bucket or "baseOutputDirectory" in job.vertex
+    is_ours = job.engine != "managed" or job.built_images() or isinstance(job.primary.program, Trainer)
+    if is_asked_for or is_ours or adapting.keeps_files(job):
         return False
     path = f"storage/v1/b/{provision.bucket_of(job, google.project)}"
     try:

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from submitter.job import cost, hardware
+from submitter.job import hardware, packing
 from submitter.job.model import Job
 
 _PREFIX = "custom_model_training_"
@@ -20,6 +20,7 @@ class Need:
     is_spot: bool
     for_each_trial: int
     trials_at_once: int
+    each: str = "trial"  # a packed job counts in machines
 
     @property
     def total(self) -> int:
@@ -35,8 +36,8 @@ class Need:
         return f"{_PREFIX}{_SPOT if self.is_spot else ''}{kind}"
 
     def describe(self) -> str:
-        share = f" ({self.for_each_trial} a trial x {self.trials_at_once} at once)" if self.trials_at_once > 1 else ""
-        return f"{self.total} {self.label}(s){share}"
+        share = f" ({self.for_each_trial} a {self.each} x {self.trials_at_once} at once)"
+        return f"{self.total} {self.label}(s){share if self.trials_at_once > 1 else ''}"
 
     def how_to_ask(self, project: str, region: str, email: str = "YOUR_EMAIL") -> str:
         """The ids of the newest GPUs' quotas are inferred from the older ones', so the console's page comes too."""
@@ -60,7 +61,7 @@ def needs(job: Job) -> list[Need]:
     """The job's GPUs, and its vCPUs if it is a Spot job: a new project's Spot quota may be a single one."""
     strategy = (job.vertex.get("scheduling") or {}).get("strategy")
     is_spot = job.spot or strategy in ("SPOT", "LOW_COST")
-    at_once = min(job.search.parallel_trials, cost.most_trials(job)) if job.search else 1
+    at_once, each = (packing.machines(job), "machine") if job.packed else (packing.trials_at_once(job), "trial")
     gpus: Counter[str] = Counter()
     cpus = 0
     for pool in job.replica_pools():
@@ -68,8 +69,8 @@ def needs(job: Job) -> list[Need]:
             gpus[hardware.short_name(pool.accelerator.type)] += pool.accelerator.count * pool.replicas
         if pool.machine in hardware.MACHINES:
             cpus += hardware.MACHINES[pool.machine].cpus * pool.replicas
-    found = [Need(gpu, is_spot or strategy == "FLEX_START", count, at_once) for gpu, count in gpus.items()]
-    return found + ([Need(None, True, cpus, at_once)] if is_spot and cpus else [])
+    found = [Need(gpu, is_spot or strategy == "FLEX_START", count, at_once, each) for gpu, count in gpus.items()]
+    return found + ([Need(None, True, cpus, at_once, each)] if is_spot and cpus else [])
 
 
 def limit_in(reply: dict[str, Any], region: str) -> float | None:

@@ -19,6 +19,7 @@ from submitter.google import buckets, provision
 from submitter.google.calls import ServiceError
 from submitter.google.clients import Google
 from submitter.google.refusals import ROLE_FOR, Cause, enable_command
+from submitter.job import packing
 from submitter.job.model import Job
 from submitter.listener import Listener
 
@@ -67,8 +68,10 @@ class Demands:
     def permissions(self) -> list[Permission]:
         found = permissions.to_run(self.job) if self.runs else []
         for bucket in self.buckets:
-            is_polled = self.job.steered and bucket == self.output_bucket
-            found += permissions.on_bucket(bucket, must_write=bucket == self.upload_bucket, must_read=is_polled)
+            is_polled = self.job.engine != "managed" and bucket == self.output_bucket
+            holds_record = is_polled and self.job.packed
+            must_write = holds_record or bucket == self.upload_bucket
+            found += permissions.on_bucket(bucket, must_write=must_write, must_read=is_polled, must_list=holds_record)
         if self.builder == "docker" and self.repository_name:
             found += permissions.to_push(self.repository_name)
         return found + (permissions.to_build_in_the_cloud() if self.builder == "cloud" else [])
@@ -240,6 +243,7 @@ class _Inspection:
         problem, fitting = f"{have}, and the job needs {need.describe()}.", int(limit // need.for_each_trial)
         if fitting and self._demands.job.steered:
             return Check(name, "warning", f"{problem} Trials will wait their turn. {ask}")
+        fitting *= packing.trials_per_machine(self._demands.job) if self._demands.job.packed else 1
         fewer = f" `--set search.parallel_trials={fitting}` fits." if fitting else ""
         # That Spot's vCPU quota binds a job rests on one report.
         return Check(name, "failed" if need.gpu else "warning", f"{problem}{fewer} {ask}")

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from submitter.backends.supervised import SupervisedBackend
 from submitter.backends.vertex import preparation
+from submitter.backends.vertex.base import VertexBackend
 from submitter.backends.vertex.custom_jobs import CustomJobRunner
-from submitter.errors import InputError, SubmitError
-from submitter.google import buckets, jobs, logs
-from submitter.google.clients import Google
+from submitter.errors import SubmitError
+from submitter.google import jobs, logs
+from submitter.history.store import Store
 from submitter.job.log_line import LogLine
-from submitter.job.model import Job
-from submitter.job.program import WRAPPER
 from submitter.job.state import Run
 from submitter.job.wire import RUN_LABEL
 from submitter.listener import Listener
@@ -21,36 +19,18 @@ from submitter.search.runner import Runner
 _CANCELS_AT_ONCE = 8
 
 
-def check_steerable(job: Job, listener: Listener) -> None:
-    pool = job.primary
-    if pool.program.uses_wrapper:
-        return
-    if pool.command or pool.package:
-        raise InputError(
-            "a steered or recurring job on Vertex needs our image's wrapper to read its metric. Give your "
-            "image as `base_image`, or its `dockerfile`; or, for an image that `submit build` pushed, "
-            f"start `command` with {WRAPPER}."
-        )
-    listener.note(f"Assuming that {pool.image} came from `submit build`: no other image can be steered.")
-
-
-class SteeredBackend(SupervisedBackend):
+class SteeredBackend(VertexBackend, SupervisedBackend):
     trials_outlive_supervisor = True
     can_limit_power = False
     halt_after = 0  # a supervisor sleeps between polls, and may be waiting for a service that is down
     stuck_after = 300
 
-    def connect(self, run: Run) -> Google:
-        return preparation.google_for(run)
-
-    def settle(self, job: Job) -> Job:
-        return preparation.with_project(job)
-
-    def fingerprint(self, job: Job, uri: str) -> str | None:
-        return preparation.fingerprint(job, uri)
+    def __init__(self, store: Store, listener: Listener) -> None:
+        VertexBackend.__init__(self, store, listener)
+        SupervisedBackend.__init__(self, store, listener)
 
     def prepared(self, draft: Run) -> Run:
-        check_steerable(draft.job, self._listener)
+        preparation.check_image(draft.job, self._listener)
         return preparation.prepared(draft, self.connect(draft), self._store, self._listener)
 
     def runner(self, run: Run) -> Runner:
@@ -86,6 +66,3 @@ class SteeredBackend(SupervisedBackend):
     def logs(self, run: Run, *, follow: bool) -> Iterator[LogLine]:
         follower = logs.Follower(self.connect(run), run.created, self._listener.note)
         return follower.lines(lambda: self._sources(run), follow=follow)
-
-    def download(self, run: Run, location: str, folder: Path) -> None:
-        buckets.download(self.connect(run), location, folder)

@@ -48,7 +48,7 @@ class Relay:
     def _pass_on(self, entries: list[Entry]) -> None:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            if environment.REHEARSAL in os.environ:  # whose reader takes a file of any length
+            if environment.REHEARSAL in os.environ or self._path.is_fifo():  # our own reader takes any length
                 self._appended = self._appended or self._path.open("a")
                 self._appended.write(hypertune_format.as_text(entries))
                 self._appended.flush()

@@ -5,15 +5,19 @@ import functools
 import ipaddress
 import os
 import shutil
+import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+from submit_trainer.runtime import environment
 from submit_trainer.runtime.errors import InputError, TrainerError
 from submit_trainer.runtime.objects import Objects, is_uri, split
 
 _TIMEOUT = 120
+_PAUSE_SECONDS = 5
 T = TypeVar("T")
 
 
@@ -32,7 +36,7 @@ def is_loopback(endpoint: str) -> bool:
 
 
 @functools.cache
-def _client() -> Any:
+def client() -> Any:
     from google.auth.credentials import AnonymousCredentials
     from google.cloud.storage import Client
 
@@ -45,18 +49,30 @@ def _client() -> Any:
     )
 
 
+def _is_outage(error: Exception) -> bool:
+    from google.api_core.exceptions import RetryError
+    from google.cloud.storage.retry import DEFAULT_RETRY
+
+    return isinstance(error, RetryError) or bool(DEFAULT_RETRY._predicate(error))
+
+
 def _explained(action: str, call: Callable[[], T]) -> T:
     from google.api_core.exceptions import GoogleAPIError
     from google.auth.exceptions import GoogleAuthError
 
-    try:
-        return call()
-    except (GoogleAPIError, GoogleAuthError, OSError) as error:
-        raise TrainerError(f"cannot {action}: {error}") from error
+    deadline = time.monotonic() + int(os.environ.get(environment.STORAGE_PATIENCE) or 0)
+    while True:
+        try:
+            return call()
+        except (GoogleAPIError, GoogleAuthError, OSError) as error:
+            if time.monotonic() >= deadline or not _is_outage(error):
+                raise TrainerError(f"cannot {action}: {error}") from error
+            print(f"Still trying to {action}: {error}", file=sys.stderr, flush=True)
+        time.sleep(_PAUSE_SECONDS)
 
 
 def _objects() -> Objects:
-    return Objects(_explained("reach Cloud Storage", _client), _explained, timeout=_TIMEOUT)
+    return Objects(_explained("reach Cloud Storage", client), _explained, timeout=_TIMEOUT)
 
 
 def _visible(relative: str) -> bool:

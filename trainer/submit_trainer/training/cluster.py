@@ -3,6 +3,8 @@
 Vertex says so in up to three ways, each with several forms. docs/verified.md gives their sources.
 """
 
+import contextlib
+import ipaddress
 import json
 import os
 import sys
@@ -25,6 +27,14 @@ class Cluster:
     rank: int | None = 0
     host: str = ""  # the primary's
     port: int = _USUAL_PORT
+
+    @property
+    def listening_address(self) -> str:
+        """The primary's name may lead to a proxy and not to an address of its own, so it listens on all of them."""
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address(self.host).is_loopback:  # a rehearsal stays on this machine
+                return self.host
+        return "0.0.0.0"
 
 
 class _NoPlace(Exception):

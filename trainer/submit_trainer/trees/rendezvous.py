@@ -6,7 +6,6 @@ primary hands the port to the tracker. The collective's time limit ends a wait t
 """
 
 import contextlib
-import ipaddress
 import socket
 import struct
 import time
@@ -25,14 +24,6 @@ _ANSWER_SECONDS = 5
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
-def _listening_address(host: str) -> str:
-    """The primary's name may lead to a proxy and not to an address of its own, so it listens on all of them."""
-    with contextlib.suppress(ValueError):
-        if ipaddress.ip_address(host).is_loopback:  # a rehearsal stays on this machine
-            return host
-    return ""
-
-
 def _rank_of(caller: socket.socket) -> int | None:
     """None for anything but a worker, such as a health probe."""
     caller.settimeout(_ANSWER_SECONDS)
@@ -47,7 +38,7 @@ def _await_workers(cluster: Cluster) -> str:
     """Returns this machine's own address, as the workers reached it."""
     workers: dict[int, socket.socket] = {}
     with contextlib.ExitStack() as connections:
-        with socket.create_server((_listening_address(cluster.host), cluster.port)) as listener:
+        with socket.create_server((cluster.listening_address, cluster.port)) as listener:
             while len(workers) < cluster.size - 1:
                 caller = connections.enter_context(listener.accept()[0])
                 caller.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)

@@ -124,6 +124,13 @@ class OwnFolder:
                 for name in set(os.listdir(real)) - set(os.listdir(mine)):
                     self._link(real / name, mine / name)
 
+    def redirected(self, word: str) -> str:
+        """An argument, with an absolute path into the source folder leading to this one instead."""
+        flag, equals, value = word.rpartition("=")
+        if not os.path.isabs(value) or not Path(value).is_relative_to(self._source):
+            return word
+        return f"{flag}{equals}{self.path}{value.removeprefix(str(self._source))}"
+
     def shared_and_written(self) -> list[str]:
         changed = (real for real, modified in self._shared.items() if _modified(real) != modified)
         return [os.path.relpath(real, self._source) for real in changed]

@@ -80,6 +80,8 @@ class AdaptedTrial:
         if self._kept_folder:
             written = [*outputs, *(settings["file"] for settings in metrics.values() if "file" in settings)]
             self._enter_own_folder(Path(self._kept_folder), [each for each in written if not os.path.isabs(each)], line)
+            if self._own and environment.REHEARSAL not in os.environ:  # as in `python /app/train.py`
+                line = [self._own.redirected(word) for word in line]
         self._outputs = Outputs(self.working, outputs)
         places = Places(self.working, self._folders.visible("log_dir"))
         self.metrics = MetricListener(metrics, places, environment.trial() or "0")

@@ -1,0 +1,1 @@
+"""Our loop inside one CustomJob. `backend` and `account` are the submitter's side; the rest runs in the image."""

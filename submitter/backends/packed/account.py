@@ -1,0 +1,71 @@
+"""A packed job as it is now: its record, corrected by what Vertex says of its latest CustomJob."""
+
+from dataclasses import replace
+from typing import Any
+
+from submitter.backends.vertex import billing, endings
+from submitter.google import jobs
+from submitter.job.state import JobState, Rental, Run
+
+_ARRIVING_SECONDS = 2 * jobs.LISTING_SECONDS
+
+
+def _as_billed(rental: Rental, remote: Any | None, now: float, last_sign: float) -> Rental:
+    """`last_sign` stands in for the end of a CustomJob that was deleted."""
+    if remote is None:
+        return replace(rental, ended=rental.ended or last_sign, is_settled=True) if rental.handle else rental
+    end = (jobs.moment(remote.end_time) or now) if jobs.has_ended(remote) else None
+    started = None if jobs.state_of(remote) == "QUEUED" else billing.start_of(remote, end or now)
+    return replace(rental, handle=remote.name, started=started, ended=end, is_settled=end is not None)
+
+
+def _without_a_custom_job(run: Run, now: float) -> tuple[JobState, str | None]:
+    rental = run.rentals[-1]
+    if rental.handle:
+        return "interrupted", "its CustomJob was deleted from Vertex."
+    if rental.is_settled:  # Vertex refused it
+        return "interrupted", run.reason
+    if now < rental.created + _ARRIVING_SECONDS:
+        return "submitting", None
+    return "interrupted", "Vertex lists no CustomJob for it, so the request probably never arrived."
+
+
+def _after_its_custom_job(run: Run, remote: Any, now: float) -> tuple[JobState, str | None]:
+    """The machines have gone, and the loop has not ended the job."""
+    if endings.timed_out(remote):
+        return "interrupted", "its CustomJob reached its timeout."
+    if jobs.state_of(remote) == "CANCELLED":
+        return "cancelled", None
+    if run.reason:  # the loop's own last word
+        return "interrupted", run.reason
+    if endings.awaits_cause(remote, now, now):
+        return "running", None
+    cause = endings.failure_reason(run.job, remote)
+    if any(rental.has_loop_run for rental in run.rentals) or endings.lost_its_machine(remote):
+        return "interrupted", f"its CustomJob ended early: {cause}"
+    return "failed", f"its CustomJob ended before our loop began, and `submit logs {run.id}` may say why: {cause}"
+
+
+def correct(run: Run, remote: Any | None, now: float, *, is_cancelled: bool) -> None:
+    moments = (moment for trial in run.trials for moment in (trial.started, trial.ended) if moment)
+    last_sign = run.ended or max(moments, default=run.rentals[-1].created)
+    rental = run.rentals[-1] = _as_billed(run.rentals[-1], remote, now, last_sign)
+    run.resource = rental.handle or run.resource
+    if run.finished:
+        return
+    if remote is not None and not jobs.has_ended(remote):
+        run.state = "running" if rental.has_loop_run else "queued"
+        return
+    if remote is None:
+        run.state, run.reason = _without_a_custom_job(run, now)
+    else:
+        run.state, run.reason = _after_its_custom_job(run, remote, now)
+    if is_cancelled and run.state != "submitting":
+        run.state, run.reason = "cancelled", None
+    if run.finished:
+        run.ended = rental.ended or now
+        for trial in (trial for trial in run.trials if trial.state == "running"):
+            trial.state, trial.reason, trial.ended = "stopped", "ended with the job", run.ended
+            trial.attempts[-1] = replace(trial.latest, state="ended", ended=run.ended)
+    elif run.state == "interrupted":  # these died with their machines, and will be run again
+        run.trials = [trial for trial in run.trials if trial.state != "running"]

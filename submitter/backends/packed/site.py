@@ -1,0 +1,49 @@
+"""What both processes of a machine start from: their place among the machines, and the job's bucket."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from submit_trainer.runtime import storage
+from submit_trainer.runtime.structured import emit
+from submit_trainer.training import cluster
+from submitter.google.calls import ATTEMPTS, patiently
+from submitter.google.clients import Google
+from submitter.google.versioned import Versioned
+from submitter.history.bucket_record import BucketRecord
+from submitter.job.packing import Assignment
+
+OUTAGE_MINUTES = 20  # for which Cloud Storage is waited for. The machines are paid for meanwhile
+T = TypeVar("T")
+
+
+class _FromInside(Google):
+    @cached_property
+    def storage(self) -> Any:
+        """The trainer's client. It asks only for Storage's scope, and Vertex's own account cannot have a wider one."""
+        return storage.client()
+
+
+def despite_outages(call: Callable[[], T]) -> T:
+    return patiently(call, emit, OUTAGE_MINUTES, pause=5)
+
+
+class Site:
+    def __init__(self, assignment: str) -> None:
+        self.assignment = Assignment.from_text(assignment)
+        found = cluster.current()
+        self.cluster = found if found.size > 1 else replace(found, host="127.0.0.1", port=0)
+        self.rank = found.rank or 0
+        self.google = _FromInside(os.environ.get("CLOUD_ML_PROJECT_ID", ""), os.environ.get("CLOUD_ML_REGION", ""))
+
+    def objects(self, attempts: int = ATTEMPTS) -> Versioned:
+        return Versioned(self.google, attempts)
+
+    def store(self, attempts: int = ATTEMPTS) -> BucketRecord:
+        return BucketRecord(self.objects(attempts), self.assignment.root, Path.cwd())
+
+    def uri(self, name: str) -> str:
+        return f"{self.assignment.record}/{name}"
