@@ -26,6 +26,13 @@ pins=$(
 )
 printf '%s\n' "# The wrapper's own packages. Written by scripts/pin.sh." "$pins" >containers/wrapper.txt
 
+pins=$(
+  printf '%s\n' cryptography distributed optuna pydantic scipy tenacity threadpoolctl |
+    compile - --python-version 3.11 --python-platform x86_64-manylinux_2_36 --constraints containers/wrapper.txt |
+    grep -vxFf containers/wrapper.txt
+)
+printf '%s\n' "# What a packed job's loop needs besides the wrapper's packages. Written by scripts/pin.sh." "$pins" >containers/loop.txt
+
 image cpu xgboost-cpu
 # CUDA 13 builds drop the V100, and so does cuDNN 9.11.
 image rapids 'cudf-cu12==26.10.*' 'cuml-cu12==26.10.*' xgboost-cu12

@@ -5,6 +5,7 @@ import json
 import re
 
 from submitter.errors import InputError
+from submitter.images import our_loop
 from submitter.job import scripts
 from submitter.job.program import WRAPPER
 
@@ -14,9 +15,7 @@ _INSTRUCTION = re.compile(
     r"^[ \t]*(?P<word>[A-Za-z]+)[ \t]+(?P<rest>(?:\\[ \t]*\n(?:[ \t]*(?:#.*)?\n)*|.)*)", re.MULTILINE
 )
 _COPY_SETUP = f"COPY {CONTEXT}/containers /opt/submit/setup\n"
-_INSTALL = (
-    "sh /opt/submit/setup/make-venv.sh /opt/submit-wrapper /opt/submit/setup/wrapper.txt && touch /opt/submit/done"
-)
+_INSTALL = "sh /opt/submit/setup/make-venv.sh /opt/submit-wrapper /opt/submit/setup/wrapper.txt"
 
 
 def _last_stage(text: str) -> list[re.Match[str]]:
@@ -43,15 +42,17 @@ def _words(instruction: re.Match[str]) -> list[str]:
     return scripts.handing_flags_on(line, [])[0]
 
 
-def with_wrapper(text: str, *, has_command: bool) -> str:
+def with_wrapper(text: str, *, has_command: bool, has_loop: bool = False) -> str:
+    install = " && ".join([_INSTALL, *([our_loop.INSTALL] if has_loop else []), "touch /opt/submit/done"])
     text = text.replace("\r\n", "\n").rstrip() + "\n"
     stage = _last_stage(text)
     user, last_copy, entry_point = _last(stage, "USER"), _last(stage, "COPY", "ADD"), _last(stage, "ENTRYPOINT")
     ending = [
         "USER root",
         *([] if last_copy else [_COPY_SETUP.strip()]),
-        f'RUN ["/bin/sh", "-c", "[ -e /opt/submit/done ] || {{ {_INSTALL}; }}"]',
+        f'RUN ["/bin/sh", "-c", "[ -e /opt/submit/done ] || {{ {install}; }}"]',
         f"COPY {CONTEXT}/trainer /opt/submit/trainer",
+        *(our_loop.code_steps(CONTEXT) if has_loop else []),
         f'RUN ["install", "-D", "-m755", "/opt/submit/setup/{WRAPPER}", "/usr/local/bin/{WRAPPER}"]',
         *([f"USER {user['rest']}"] if user else []),
     ]
@@ -61,6 +62,6 @@ def with_wrapper(text: str, *, has_command: bool) -> str:
             raise InputError("the Dockerfile has no ENTRYPOINT of its own for our wrapper to start. Give a `command`.")
         ending += [f"ENTRYPOINT {json.dumps([WRAPPER, *_words(start)])}", *([] if entry_point else ["CMD []"])]
     if last_copy:  # which is usually the code. Before it, if Python is there by then, an edit does not install again
-        early = f'RUN ["/bin/sh", "-c", "{{ command -v python3 && {_INSTALL}; }} >/dev/null 2>&1 || true"]\n'
+        early = f'RUN ["/bin/sh", "-c", "{{ command -v python3 && {install}; }} >/dev/null 2>&1 || true"]\n'
         text = text[: last_copy.start()] + _COPY_SETUP + early + text[last_copy.start() :]
     return text + "".join(f"{step}\n" for step in ending)

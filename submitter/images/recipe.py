@@ -15,7 +15,7 @@ import submit_trainer
 from submit_trainer.text.decoding import decode
 from submitter import paths
 from submitter.errors import InputError
-from submitter.images import own_dockerfile, source
+from submitter.images import our_loop, own_dockerfile, source
 from submitter.images.user_layers import CODE, Files, UserLayers
 from submitter.job import hardware
 from submitter.job.model import Job
@@ -101,9 +101,10 @@ def _selected(job: Job, listener: Listener, root: Path) -> dict[str, Path]:
         raise InputError(f"cannot read {error.filename}: {error.strerror}. List it in .dockerignore.") from error
 
 
-def _our_files(names: Iterable[str]) -> Files:
+def _our_files(job: Job, names: Iterable[str]) -> Files:
     containers, trainer = paths.bundled("containers"), Path(submit_trainer.__file__).parent
-    files: Files = {f"containers/{name}": (containers / name).read_bytes() for name in names}
+    files, names = (our_loop.code(), [*names, *our_loop.SETUP_FILES]) if our_loop.is_wanted(job) else ({}, names)
+    files |= {f"containers/{name}": (containers / name).read_bytes() for name in names}
     for path in trainer.rglob("*"):
         if path.is_file() and "__pycache__" not in path.parts:  # an installer may have linked them
             files[f"trainer/submit_trainer/{path.relative_to(trainer).as_posix()}"] = path.read_bytes()
@@ -114,8 +115,9 @@ def _own_dockerfile(job: Job, dockerfile: str, listener: Listener) -> Files:
     files: Files = dict(_selected(job, listener, Path(job.source))) if job.source else {}
     text, pools = Path(dockerfile).read_bytes(), [pool for pool in job.replica_pools() if pool.program.is_built]
     if any(pool.program.has_wrapper for pool in pools):
-        text = own_dockerfile.with_wrapper(decode(text), has_command=all(pool.command for pool in pools)).encode()
-        ours = _our_files(own_dockerfile.SETUP_FILES)
+        has_command, has_loop = all(pool.command for pool in pools), our_loop.is_wanted(job)
+        text = own_dockerfile.with_wrapper(decode(text), has_command=has_command, has_loop=has_loop).encode()
+        ours = _our_files(job, own_dockerfile.SETUP_FILES)
         files |= {f"{own_dockerfile.CONTEXT}/{name}": content for name, content in ours.items()}
         if isinstance(rules := files.get(".dockerignore"), Path):  # which Cloud Build's Docker applies once more
             files[".dockerignore"] = f"{decode(rules.read_bytes())}\n!{own_dockerfile.CONTEXT}\n".encode()
@@ -133,6 +135,7 @@ def recipe(job: Job, flavour: str, listener: Listener, platform: str = VERTEX_PL
     if not base and users_pools and (python := declarations.other_python(job)):
         base = f"python:{python}-slim-bookworm"
     layers = UserLayers(job, flavour, functools.partial(_selected, job, listener))
-    dockerfile = (paths.bundled("containers") / "Dockerfile").read_bytes() + layers.steps.encode()
-    files = layers.files | _our_files([f"{flavour}.txt", *_SETUP_FILES]) | {DOCKERFILE: dockerfile}
+    steps = (our_loop.steps() if our_loop.is_wanted(job) else "") + layers.steps
+    dockerfile = (paths.bundled("containers") / "Dockerfile").read_bytes() + steps.encode()
+    files = layers.files | _our_files(job, [f"{flavour}.txt", *_SETUP_FILES]) | {DOCKERFILE: dockerfile}
     return Recipe(flavour, files, ({"BASE_IMAGE": base} if base else {}) | {"FLAVOUR": flavour}, platform, gpus)
