@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import shlex
 import sys
@@ -26,6 +27,15 @@ def _winner(loaded: "Config | None", earlier: "Run", changes: dict[str, str]) ->
     # It runs where the search did, unless a flag says otherwise.
     place = {} if "project" in changes else {"backend": earlier.backend}
     return load.reload(winner_as_job(earlier.job, earlier), {"backend": "null"} | place | changes)
+
+
+def _compare_engines(run: "Run") -> None:
+    from submitter.backends.vertex.quote import quote
+    from submitter.history.record import Record
+
+    with contextlib.suppress(InputError):  # a budget that Vertex could not keep is no fault of this run
+        if run.job.search and (lines := quote(run.job, Record()).comparison()):
+            terminal.note("\n".join(["There, if trials take as long as here, it should cost:", *lines]))
 
 
 def command(
@@ -69,6 +79,7 @@ def command(
     options.show_notes(loaded)
     if dry_run:
         from submitter.backends.vertex.quote import quote
+        from submitter.history.record import Record
         from submitter.images.publishing import cloud_price
 
         body = api.render(loaded)
@@ -76,7 +87,7 @@ def command(
         images, builder = len(loaded.job.built_images()), loaded.job.builder
         when = "as asked" if builder == "cloud" else "only if Docker cannot"
         build = cloud_price(when, images) if images and builder != "docker" else ""
-        terminal.note(quote(loaded.job, None).describe(loaded.job.project or "not given", build))
+        terminal.note(quote(loaded.job, Record()).describe(loaded.job.project or "not given", build))
         terminal.say_json(body)
         return
     earlier = api.status(options.find(warm_start, project, region)) if warm_start else None
@@ -92,3 +103,4 @@ def command(
             " --backend vertex" if loaded.job.backend and config and not backend else ""
         )
         terminal.note(f"To run it on Vertex AI:\n  submit train {again} {cloud}")
+        _compare_engines(run)

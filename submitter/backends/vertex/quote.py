@@ -1,13 +1,26 @@
 """What a job will cost, and what else to know before paying for it."""
 
+import math
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from submitter.formats import prices
 from submitter.history.store import Store
-from submitter.job import cost, hardware
+from submitter.job import cost, engines, hardware, packing
+from submitter.job.engines import Forecast, Lengths
 from submitter.job.fields import duration
 from submitter.job.model import Job, Replicas
+from submitter.job.space import Engine
+from submitter.job.state import Trial
+
+_WORTH_A_WORD = 0.95  # of the chosen engine's cost
+
+
+def _span(seconds: float) -> str:
+    minutes = max(1, round(seconds / 60))
+    if minutes < 120:
+        return f"{minutes} min"
+    return f"{minutes / 60:.1f} h" if minutes < 2880 else f"{minutes / 1440:,.0f} days"
 
 
 def describe_machine(pool: Replicas) -> str:
@@ -20,67 +33,114 @@ class Quote:
     job: Job
     rate: cost.Rate
     timeout: float | None
-    expected: tuple[float, str] | None  # a trial's seconds, and where that figure is from
+    lengths: Lengths | None
+    packed_timeout: float | None = None  # of the one CustomJob
+
+    def _worst_case(self, hourly: float) -> tuple[float, str]:
+        """Its cost, and what would come to that."""
+        job = self.job
+        if self.packed_timeout:
+            advice = "" if job.timeout or job.budget_usd else "; set `timeout`"
+            how = f"{packing.machines(job)} machine(s) for {_span(self.packed_timeout)}, and a restart{advice}"
+            return packing.worst_usd(job, hourly, self.packed_timeout), how
+        limit = duration(self.timeout) if self.timeout else "7d, Vertex's default; set `timeout`"
+        worst = job.budget_usd if job.steered and job.budget_usd else cost.total(job, hourly, self.timeout)
+        return worst, f"{cost.most_trials(job)} x start-up and {limit}"
+
+    def _forecast(self, engine: Engine, lengths: Lengths) -> Forecast:
+        timeout = self.timeout if engine == self.job.engine else self.job.timeout
+        return engines.forecast(self.job.model_copy(update={"timeout": timeout}), engine, lengths)
 
     def money(self) -> list[str]:
-        job, trials = self.job, cost.most_trials(self.job)
-        hourly, budgeted = self.rate.usd, self.rate.budgeted_usd
+        job, hourly, budgeted = self.job, self.rate.usd, self.rate.budgeted_usd
         if hourly is None or budgeted is None:
             return [f"Price:      unknown, as {self.rate.caveat}", "Worst case: unknown"]
-        limit = duration(self.timeout) if self.timeout else "7d, Vertex's default; set `timeout`"
-        worst = job.budget_usd if job.steered and job.budget_usd else cost.total(job, budgeted, self.timeout)
-        retries = f"within the budget of ${job.budget_usd:,.2f}" if job.budget_usd else "before any retries"
+        worst, how = self._worst_case(budgeted)
+        bound = ", before any retries" if not job.packed else ""
+        bound = f", within the budget of ${job.budget_usd:,.2f}" if job.budget_usd else bound
         about, margin = ("about ", f" {cost.WITH_MARGIN}") if self.rate.estimated else ("", "")
+        each = " for each machine" if job.packed else " for each trial" if cost.most_trials(job) > 1 else ""
         lines = [
-            f"Price:      {about}${hourly:,.2f} an hour{' for each trial' if trials > 1 else ''} ({self.rate.caveat})",
-            f"Worst case: ${worst:,.2f}{margin}, {retries} ({trials} x start-up and {limit})",
+            f"Price:      {about}${hourly:,.2f} an hour{each} ({self.rate.caveat})",
+            f"Worst case: ${worst:,.2f}{margin}{bound} ({how})",
         ]
-        if self.expected:
-            seconds = min(self.expected[0], self.timeout or self.expected[0])
-            likely = cost.total(job, hourly, seconds) / (trials if job.recurring else 1)
-            lines.append(f"Expected:   {about}${likely:,.2f}, at {seconds:,.0f} s a trial as in {self.expected[1]}")
+        if lengths := self.lengths:
+            likely = min(worst, self._forecast(job.engine, lengths).usd(hourly))
+            seconds = min(statistics.fmean(lengths.whole), self.timeout or math.inf)
+            lines.append(f"Expected:   {about}${likely:,.2f}, at {seconds:,.0f} s a trial as in {lengths.source}")
         return lines
+
+    def comparison(self) -> list[str]:
+        """Of the engines, where there is a choice and the trials' length is known."""
+        job, hourly, choices = self.job, self.rate.usd, engines.usable(self.job)
+        if not job.search or self.lengths is None or hourly is None or len(choices) == 1:
+            return []
+        forecasts = {engine: self._forecast(engine, self.lengths) for engine in choices}
+        lines: list[str] = []
+        for engine, each in forecasts.items():
+            idle = f", with its machines idle {each.idle_share:.0%} of the time" if each.idle_share >= 0.2 else ""
+            figures = f"{engine:<8} ${each.usd(hourly):,.2f} in {_span(each.wall_seconds)}{idle}"
+            lines.append(f"{'' if lines else 'Engines:':<12}{figures}{' (chosen)' if engine == job.engine else ''}")
+        cheapest = min(forecasts.values(), key=lambda each: each.machine_seconds)
+        if cheapest.machine_seconds < _WORTH_A_WORD * forecasts.get(job.engine, cheapest).machine_seconds:
+            lines.append(f"Cheapest:   add --set search.engine={cheapest.engine}")
+        return lines
+
+    def _machines(self) -> str:
+        job = self.job
+        if not job.packed:
+            return ", ".join(map(describe_machine, job.replica_pools()))
+        machines = describe_machine(replace(job.primary, replicas=packing.machines(job)))
+        return f"{machines}, kept for the whole job, with {packing.trials_per_machine(job)} trial(s) at a time on each"
 
     def describe(self, project: str, build: str = "") -> str:
         """`build` is a ready-made line about the image's build, shown after the prices."""
         job, search = self.job, self.job.search
         lines = [
             f"Project:    {project}, in {job.location}",
-            f"Machines:   {', '.join(map(describe_machine, job.replica_pools()))}",
+            f"Machines:   {self._machines()}",
             *self.money(),
+            *self.comparison(),
         ]
         if build:
             lines.append(build)
-        if job.steered:
-            lines.append("Steering is experimental: it has not run on real Vertex.")
-        if search and search.early_stopping and not job.steered:
-            lines.append("Vertex's managed tuning ignores early stopping; `search.engine: steered` applies it.")
-        if search and not job.steered and self.timeout and cost.most_trials(job) > search.parallel_trials:
+        if job.engine != "managed":
+            lines.append(f"{'Packing' if job.packed else 'Steering'} is experimental: it has not run on real Vertex.")
+        is_managed = search and job.engine == "managed"
+        if search and is_managed and search.early_stopping:
+            lines.append("Vertex's managed tuning ignores early stopping; the packed and steered engines apply it.")
+        if search and is_managed and self.timeout and cost.most_trials(job) > search.parallel_trials:
             lines.append(
                 f"Warning: Vertex has been seen to end a whole search at its timeout, here {duration(self.timeout)}, "
-                "though its manual says each trial. Finished trials are kept; `search.engine: steered` is not affected."
+                "though its manual says each trial. Finished trials are kept; the other engines are not affected."
             )
-        if search and job.steered and self.expected and self.expected[0] < cost.OVERHEAD_SECONDS:
+        if search and job.steered and self.lengths and statistics.fmean(self.lengths.whole) < cost.OVERHEAD_SECONDS:
             lines.append("Trials are shorter than Vertex's start-up, so early stopping will save little.")
         if job.secret_env:
             lines.append("Warning: Vertex shows secret_env values to everyone who can view the project.")
         return "\n".join(lines)
 
 
-def _expected(job: Job, store: Store) -> tuple[float, str] | None:
+def _seconds_of(trial: Trial) -> float:
+    return (trial.usage and trial.usage["seconds"]) or trial.seconds or 0.0
+
+
+def _lengths(job: Job, store: Store) -> Lengths | None:
     """From the newest run or profile of this name, one on Vertex if there is any."""
     for run in sorted(store.named(job.name, 20), key=lambda run: run.backend != "vertex"):
         where = f"{run.id}" + ("" if run.backend == "vertex" else " on this machine")
         if run.profile:
             if seconds := run.profile["seconds_to_finish"]:
-                return seconds, where
+                return Lengths([seconds], [seconds], where)
             continue
-        done = [(t.usage and t.usage["seconds"]) or t.seconds for t in run.trials if t.state == "succeeded"]
-        if durations := [seconds for seconds in done if seconds]:
-            return statistics.fmean(durations), where
+        timed = [trial for trial in run.trials if _seconds_of(trial)]
+        if whole := [_seconds_of(trial) for trial in timed if trial.state == "succeeded"]:
+            counted = ("succeeded", "stopped") if run.state == "succeeded" else ("succeeded",)
+            return Lengths(whole, [_seconds_of(trial) for trial in timed if trial.state in counted], where)
     return None
 
 
 def quote(job: Job, store: Store | None) -> Quote:
     rate = cost.rate(job, prices.load())
-    return Quote(job, rate, cost.trial_timeout(job, rate), _expected(job, store) if store else None)
+    packed_timeout = packing.job_timeout(job, rate, trials=cost.most_trials(job)) if job.packed else None
+    return Quote(job, rate, cost.trial_timeout(job, rate), _lengths(job, store) if store else None, packed_timeout)
