@@ -13,6 +13,8 @@ from tests.helpers import IMAGE, search, until
 @pytest.fixture
 def train(cli, backend):
     def write(*args, tuning=None, **keys):
+        if backend == "packed" and tuning is None:
+            pytest.skip("only a search or a recurring job is packed")
         place = {"backend": backend} if backend in ("local", "docker") else {"project": PROJECT, "image": IMAGE}
         engine = {"engine": backend} if backend in ("steered", "packed") else {}
         tuned = {} if tuning is None else {"search": search(**tuning | engine)}

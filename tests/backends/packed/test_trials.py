@@ -1,0 +1,121 @@
+"""Trials that share a machine, one after another or side by side, each as if it were alone."""
+
+import json
+import os
+import socket
+import ssl
+from pathlib import Path
+
+import pytest
+
+from submitter import api
+from submitter.backends.packed import memory, peers
+from tests.fakes.google import PROJECT
+from tests.fakes.machines import take_away
+from tests.helpers import IMAGE, until
+
+LITTERER = """
+import json, os, subprocess, sys, tempfile, hypertune
+from pathlib import Path
+scratch = Path(tempfile.gettempdir())
+seen = {"litter": [str(path) for path in (*scratch.parents[1].rglob("*.litter"), *Path().glob("*.litter"))]}
+for folder in (scratch, Path()):
+    (folder / "some.litter").write_text("x")
+left = subprocess.Popen(["sleep", "600"], start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+print("seen", json.dumps(seen | {"left": left.pid, "cores": sorted(os.sched_getaffinity(0)), **os.environ}))
+hypertune.HyperTune().report_hyperparameter_tuning_metric("score", 1, global_step=1)
+"""
+
+
+def seen_by_trials(config):
+    run = api.submit(api.load(config), wait=True)
+    assert {trial.state for trial in run.trials} == {"succeeded"}
+    return [json.loads(line.text[5:]) for line in api.logs(run) if line.text.startswith("seen {")]
+
+
+def test_a_trial_is_a_lone_machine_though_the_job_has_several(packed):
+    for seen in seen_by_trials(packed(program=LITTERER, tuning={"max_trials": 2, "parallel_trials": 2})):
+        spec = json.loads(seen["CLUSTER_SPEC"])
+        assert (list(spec["cluster"]), spec["task"]["type"]) == (["chief"], "chief")
+        assert not {"TF_CONFIG", "MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE"} & set(seen)
+        assert seen["AIP_CHECKPOINT_DIR"].endswith(f"/{seen['CLOUD_ML_TRIAL_ID']}/checkpoints/")
+
+
+def test_nothing_of_a_trial_stays_on_the_machine(packed):
+    trials = seen_by_trials(packed(program=LITTERER, tuning={"max_trials": 3}))
+    assert [seen["litter"] for seen in trials] == [[], [], []]
+    assert not [seen for seen in trials if Path(f"/proc/{seen['left']}/cwd").exists()]
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two cores")
+def test_trials_that_share_a_machine_share_out_its_cores(packed, google):
+    tuning = {"max_trials": 2, "parallel_trials": 2, "trials_per_machine": 2}
+    one, other = seen_by_trials(packed(program=LITTERER, tuning=tuning))
+    assert sorted(one["cores"] + other["cores"]) == sorted(os.sched_getaffinity(0))
+    assert [rent.machines for rent in google.vertex.machines.ledger] == [1]
+
+
+def test_a_trial_that_hangs_fails_alone_at_its_timeout(packed):
+    run = api.submit(api.load(packed("--mode=hang", "--bad=1", tuning={"max_trials": 2}, timeout="15s")), wait=True)
+    assert [trial.state for trial in run.trials] == ["failed", "succeeded"]
+    assert "timeout of 15s" in run.trials[0].reason
+
+
+def test_weak_trials_are_stopped_early(packed):
+    space = {"x": {"type": "discrete", "values": [1, 2, 3, 4, 50]}}
+    tuning = {"max_trials": 5, "early_stopping": True, "parameters": space, "algorithm": "grid", "seed": 4}
+    run = api.submit(api.load(packed("--steps=20", "--pause=0.1", tuning=tuning)), wait=True)
+    stopped = [trial for trial in run.trials if trial.state == "stopped"]
+    assert run.best.value == 50 and any(len(trial.measurements) < 20 for trial in stopped)
+
+
+def test_a_warm_start_begins_where_a_local_search_would(cli, packed):
+    config = packed(tuning={"max_trials": 3, "seed": 1})
+    earlier = cli.json("train", "--config", config, "--backend", "local")["id"]
+    warm = ("train", "--config", config, "--set", "search.max_trials=1", "--set", "search.seed=2", "--wait")
+    here, there = (cli.json(*warm, "--warm-start", earlier, "--backend", where) for where in ("local", "vertex"))
+    assert there["best"]["parameters"] == here["best"]["parameters"]
+    assert there["best"]["parameters"] != cli.json(*warm, "--backend", "local")["best"]["parameters"]
+
+
+def test_a_recurring_job_learns_from_the_run_before(cli, google):
+    recurring = {"flag": "x", "batch_sizes": [16, 32, 64], "default": 32, "metric": "score", "target": 8}
+    config = cli.config(image=IMAGE, project=PROJECT, recurring=recurring | {"engine": "packed"})
+    first = api.submit(api.load(config), wait=False)
+    until(lambda: google.vertex.only_job.ended, 120)  # with nobody watching
+    second = api.submit(api.load(config), wait=True)
+    assert api.best_trial(first).parameters == {"x": 32}
+    assert second.state == "succeeded" and second.trials[0].parameters != {"x": 32}
+
+
+def _is_admitted(port, certificate=None):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    if certificate:
+        context.load_cert_chain(certificate)
+    try:
+        with socket.create_connection(("127.0.0.1", port), 30) as plain, context.wrap_socket(plain) as connection:
+            return bool(connection.recv(1))  # Dask greets whoever it lets in
+    except (ssl.SSLError, ConnectionError):
+        return False
+
+
+def test_the_port_admits_only_those_whose_certificate_is_in_the_bucket(gated, google, tmp_path):
+    run = gated.submit({"max_trials": 2, "parallel_trials": 2})
+    gated.await_starts(2)
+    port = json.loads(google.blob(f"{run.output}/record/peers/1/primary.json").download_as_text())["port"]
+    key, certificate = peers._new_identity()
+    (tmp_path / "stranger.pem").write_text(key + certificate)
+    assert not _is_admitted(port) and not _is_admitted(port, tmp_path / "stranger.pem")
+    take_away(gated.machines[1:])
+    introduction = json.dumps({"certificate": certificate, "port": 0})
+    google.blob(f"{run.output}/record/peers/1/worker-1.json").upload_from_string(introduction)
+    until(lambda: _is_admitted(port, tmp_path / "stranger.pem"))
+
+
+@pytest.mark.parametrize(("used", "cache", "is_running_out"), [(990, 0, True), (990, 500, False), (500, 0, False)])
+def test_a_containers_memory_is_judged_without_its_file_cache(tmp_path, used, cache, is_running_out):
+    files = {"memory.max": 1000 * 2**20, "memory.current": used * 2**20, "memory.stat": f"file {cache << 20}\nshmem 0"}
+    for name, content in files.items():
+        (tmp_path / name).write_text(f"{content}\n")
+    assert memory.is_running_out(tmp_path) == is_running_out
