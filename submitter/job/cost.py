@@ -11,6 +11,7 @@ from submitter.job.space import grid_size
 
 # Billing starts at provisioning, 3 to 4.5 minutes before the program does, and is rounded up to 30 s.
 OVERHEAD_SECONDS = 330
+USUAL_START_UP = 210  # for forecasts. Budgets and worst cases use the longest
 SHORTEST_TIMEOUT = 60
 # What a budget adds to an estimate. Listed prices are up to 4.8% above the estimate for them, and one user's
 # note of a G2's price in Europe is 9.5% above.

@@ -1,5 +1,6 @@
 """What a search would cost, and how long it would take, under each engine, given how long its trials take."""
 
+import statistics
 import heapq
 import itertools
 from collections.abc import Sequence
@@ -46,13 +47,14 @@ def forecast(job: Job, engine: Engine, lengths: Lengths) -> Forecast:
     is_stopped_early = engine != "managed" and job.search and job.search.early_stopping
     seconds = [min(each, job.timeout or each) for each in (lengths.as_run if is_stopped_early else lengths.whole)]
     trials, slots = cost.most_trials(job) if job.search else 1, packing.trials_at_once(job)
-    work = trials * sum(seconds) / len(seconds)
     if engine != "packed":
-        wall = _end_of_the_last([each + cost.OVERHEAD_SECONDS for each in seconds], trials, slots)
-        return Forecast(engine, work + trials * cost.OVERHEAD_SECONDS, wall)
+        rented = [cost.USUAL_START_UP + each for each in seconds]
+        billed = statistics.fmean(cost.in_steps(0, each) for each in rented)
+        return Forecast(engine, trials * billed, _end_of_the_last(rented, trials, slots))
+    work = trials * statistics.fmean(seconds)
     busy = max(_end_of_the_last(seconds, trials, slots), work / slots)
-    wall = cost.OVERHEAD_SECONDS + busy
-    return Forecast(engine, packing.machines(job) * wall, wall, 1 - work / (slots * busy))
+    wall = cost.USUAL_START_UP + busy
+    return Forecast(engine, packing.machines(job) * cost.in_steps(0, wall), wall, 1 - work / (slots * busy))
 
 
 def usable(job: Job) -> list[Engine]:

@@ -55,7 +55,7 @@ def test_it_finishes_on_three_containers_with_the_submitter_and_its_home_gone(cl
     shutil.rmtree(os.environ["SUBMIT_HOME"])
     seen = json.loads(Path(cli("fetch", made.name).stdout.strip(), "seen.json").read_text())
     assert seen == {"ours": [], "rows": "staged", "x": job["best"]["value"]}
-    assert cli("logs", made.name, "--trial", 9).stdout.count("hello from trial") == 1
+    assert cli("logs", made.name, "--trial", 9, "--no-follow").stdout.count("hello from trial") == 1
     cli("report", made.name, "--output", "report.html")
     assert job["id"] in (cli.folder / "report.html").read_text()
 
@@ -66,13 +66,13 @@ def test_a_trial_that_runs_out_of_memory_fails_alone(cli, google, config):
     job = cli.json("train", "--config", config("--greedy=2", tuning=tuning), "--wait")
     assert [trial["state"] for trial in job["trials"]] == ["succeeded", "failed", "succeeded", "succeeded"]
     assert "memory" in job["trials"][1]["reason"]
-    assert "ended with status" not in cli("logs", job["id"]).stdout
+    assert "ended with status" not in cli("logs", job["id"], "--no-follow").stdout
 
 
 def test_a_users_dockerfile_keeps_its_entry_point(cli, config):
     base = os.environ.get("SUBMIT_BASE_IMAGE", "python:3.11-slim")
     cli.write("code/run.sh", 'echo "score: ${2#*=} in $PWD"; echo "{}" > seen.json\n')
     cli.write("code/Dockerfile", f'FROM {base}\nWORKDIR /srv\nCOPY run.sh .\nENTRYPOINT ["sh", "run.sh"]\n')
-    own = {"dockerfile": "code/Dockerfile", "command": [], "metrics": {"score": r"score: (\S+) in"}}
+    own = {"dockerfile": "code/Dockerfile", "command": [], "metrics": {"score": {"pattern": r"score: (\S+) in"}}}
     job = cli.json("train", "--config", config(tuning={"max_trials": 2}, **own), "--wait")
     assert [trial["value"] for trial in job["trials"]] == [trial["parameters"]["x"] for trial in job["trials"]]

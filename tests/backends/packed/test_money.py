@@ -1,5 +1,6 @@
 """What a packed job may spend, and what it is said to cost."""
 
+from tests.fakes.replies import stamp
 import re
 
 import pytest
@@ -49,7 +50,7 @@ def test_idle_machines_are_counted(packed, idle):
     run = api.submit(api.load(packed(tuning={"parallel_trials": 4, "trials_per_machine": 2})), wait=False)
     job = idle.vertex.only_job
     assert [pool["replicaCount"] for pool in job.spec["workerPoolSpecs"]] == ["1", "1"]
-    job.status |= {"state": "JOB_STATE_RUNNING"}
+    job.status |= {"state": "JOB_STATE_RUNNING", "startTime": stamp(clock.now() + 210)}
     clock.sleep(3590)
     job.end("FAILED", "The replica workerpool0-0 exited with a non-zero status of 1.")
     clock.sleep(600)

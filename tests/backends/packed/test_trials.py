@@ -55,9 +55,10 @@ def test_trials_that_share_a_machine_share_out_its_cores(packed, google):
     assert [rent.machines for rent in google.vertex.machines.ledger] == [1]
 
 
-def test_a_trial_that_hangs_fails_alone_at_its_timeout(packed):
-    run = api.submit(api.load(packed("--mode=hang", "--bad=1", tuning={"max_trials": 2}, timeout="15s")), wait=True)
-    assert [trial.state for trial in run.trials] == ["failed", "succeeded"]
+def test_a_trial_that_hangs_fails_alone_at_its_timeout(packed, speed_up):
+    speed_up(4)  # the job's own timeout must not come first
+    run = api.submit(api.load(packed("--mode=hang", "--bad=1", tuning={"max_trials": 3}, timeout="15s")), wait=True)
+    assert [trial.state for trial in run.trials] == ["failed", "succeeded", "succeeded"]
     assert "timeout of 15s" in run.trials[0].reason
 
 
