@@ -14,7 +14,8 @@ _VERSIONS = (
 _LEAST_SHARE, _LEAST_BYTES = 0.02, 150 * 2**20
 
 
-def is_running_out(cgroup: Path = _CGROUP) -> bool:
+def spare_bytes(cgroup: Path = _CGROUP) -> float:
+    """What may still be taken before a trial has to go."""
     machine = psutil.virtual_memory()
     total, free = machine.total, machine.available
     for folder, limit_file, use_file, cache, shared in _VERSIONS:
@@ -23,7 +24,7 @@ def is_running_out(cgroup: Path = _CGROUP) -> bool:
             statistics = dict(map(str.split, (cgroup / folder / "memory.stat").read_text().splitlines()))
             reclaimable = int(statistics[cache]) - int(statistics[shared])
             total, free = min(total, limit), min(free, limit - used + reclaimable)
-    return free < max(_LEAST_BYTES, _LEAST_SHARE * total)
+    return free - max(_LEAST_BYTES, _LEAST_SHARE * total)
 
 
 def held_by(pid: int) -> int:

@@ -25,6 +25,7 @@ from submitter.job.state import Run
 from submitter.search.runner import Blocked, Exit, Key, Started, Task
 
 _SCRATCH = "SUBMIT_SCRATCH"  # the attempt's folder, which also marks its processes
+_MOST_BYTES_A_SECOND = 20 * 2**30  # that trials can fill
 _FREEING_SECONDS = 2  # that a killed trial is given to free its memory, before another is blamed
 
 
@@ -141,7 +142,10 @@ class TrialRunner(ChildRunner):
 
     def guard_memory(self) -> None:
         """When little is left, the trial that holds the most is killed."""
-        if time.monotonic() < self._next_memory_check or not memory.is_running_out():
+        if time.monotonic() < self._next_memory_check:
+            return
+        if (spare := memory.spare_bytes()) > 0:
+            self._next_memory_check = time.monotonic() + min(1, spare / _MOST_BYTES_A_SECOND)
             return
         held = {trial: memory.held_by(share.pid) for trial, share in self._shares.items() if share.pid}
         if not held:

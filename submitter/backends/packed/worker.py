@@ -91,6 +91,7 @@ def main(assignment: str, keepers_scratch: str, *entry_point: str) -> None:
     run = despite_outages(lambda: site.store().get(site.assignment.run_id))
     with contextlib.closing(TrialRunner(run, scratch, entry_point)) as runner:
         asyncio.run(_work(site, Agent(site, run, runner), scratch))
+    os._exit(0)  # unloading Dask takes a while, and the machine is paid for meanwhile
 
 
 if __name__ == "__main__":

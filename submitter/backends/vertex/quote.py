@@ -47,6 +47,10 @@ class Quote:
         worst = job.budget_usd if job.steered and job.budget_usd else cost.total(job, hourly, self.timeout)
         return worst, f"{cost.most_trials(job)} x start-up and {limit}"
 
+    @property
+    def worst_usd(self) -> float:
+        return math.inf if self.rate.budgeted_usd is None else self._worst_case(self.rate.budgeted_usd)[0]
+
     def _forecast(self, engine: Engine, lengths: Lengths) -> Forecast:
         timeout = self.timeout if engine == self.job.engine else self.job.timeout
         return engines.forecast(self.job.model_copy(update={"timeout": timeout}), engine, lengths)

@@ -119,4 +119,4 @@ def test_a_containers_memory_is_judged_without_its_file_cache(tmp_path, used, ca
     files = {"memory.max": 1000 * 2**20, "memory.current": used * 2**20, "memory.stat": f"file {cache << 20}\nshmem 0"}
     for name, content in files.items():
         (tmp_path / name).write_text(f"{content}\n")
-    assert memory.is_running_out(tmp_path) == is_running_out
+    assert (memory.spare_bytes(tmp_path) < 0) == is_running_out
