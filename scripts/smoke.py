@@ -18,7 +18,6 @@ from submitter.cli.watcher import Watcher
 from submitter.google import provision
 from submitter.google.clients import Google
 from submitter.images import cloud_build
-from submitter.job import cost
 
 
 class Smoke:
@@ -65,6 +64,7 @@ class Smoke:
             self._check("two replicas", facts.of_a_pair(runs["pair"], folder, recording))
             self._check("the logs", facts.of_the_logs(runs["managed"]))
             self._check("the searches", facts.of_the_searches(runs["managed"], runs["steered"]))
+            self._check("the packed job", facts.of_a_packed_job(runs["packed"], folder, recording))
             self._check("the endings", facts.of_the_endings(runs, recording))
             self._check("the trainer", facts.of_the_trainer(runs["trainer"], folder))
             if "gpu" in runs:
@@ -80,9 +80,8 @@ class Smoke:
 
 
 def _price(planned: dict[str, Job], project: str, gpu: str | None) -> str:
-    rates = {name: quote.quote(job, None).rate.budgeted_usd for name, job in planned.items()}
-    worst = sum(cost.total(job, rates[name], job.timeout) for name, job in planned.items())
-    builds = 3 if gpu else 2  # if there is no Docker here
+    worst = sum(quote.quote(job, None).worst_usd for job in planned.values())
+    builds = 4 if gpu else 3  # if there is no Docker here
     worst += builds * cloud_build.MOST_MINUTES * cloud_build.USD_A_MINUTE
     what = f"{len(planned) - bool(gpu)} small CPU jobs" + (f", one on a {gpu}" if gpu else "")
     return f"{what} and their builds cost at most ${worst:.2f} in {project}, plus a bucket and the images' storage."

@@ -94,6 +94,21 @@ def of_the_searches(managed: Run, steered: Run) -> Facts:
     yield f"start-up takes at most {cost.OVERHEAD_SECONDS} s", overhead <= cost.OVERHEAD_SECONDS, f"{overhead:.0f} s"
 
 
+def of_a_packed_job(run: Run, folder: Path, recording: Recording) -> Facts:
+    values = [trial.value for trial in run.trials]
+    yield "a job's own account can keep its record in the bucket", values == [5] * 4, values
+    seen = _seen(run, folder, recording)
+    yield "a packed trial reads its input through /gcs/", seen["staged"] == "staged", seen["staged"]
+    lines = list(api.logs(run))
+    hello = [line for line in lines if "probe says hello" in line.text]
+    machines, trials = {line.task for line in hello}, {line.trial for line in hello}
+    yield "a second machine reaches the primary's port, and runs trials", len(machines) == 2, sorted(machines)
+    yield "a packed trial's lines keep our label", trials == {1, 2, 3, 4}, list(trials)
+    last_word = max((line.time for line in lines if line.text.startswith(f"{run.id} succeeded")), default=0)
+    outlived = (api.status(run).rentals[-1].ended or clock.now()) - last_word
+    yield "the machines are given back within two minutes of the loop's end", outlived <= 120, f"{outlived:.0f} s"
+
+
 def of_the_endings(runs: dict[str, Run], recording: Recording) -> Facts:
     serial, crashed, timed_out = runs["serial"], runs["crashed"], runs["timed-out"]
     yield (

@@ -21,10 +21,13 @@ def smoke_jobs(folder: Path, place: dict, gpu: str | None) -> dict[str, Job]:
         "args": ["--fixed=$(CLOUD_ML_JOB_ID)"],
         "inputs": {"data": str(folder / "rows.txt")},
     }
+    packed = {"engine": "packed", "max_trials": 4, "parallel_trials": 2}
     forest = {"args": ["--data-name=airline-sample", "--max-steps=4"]}
     keys = {
         "managed": probe | {"search": search},
         "steered": probe | {"search": search | {"engine": "steered"}},
+        # Its trials linger, so that the second machine has time to join.
+        "packed": probe | {"search": search | packed, "timeout": "3m", "env": {"LINGER_SECONDS": "15"}},
         "pair": probe | {"workers": 1},
         # One start-up fits in this timeout, and three in a row do not.
         "serial": probe | {"search": search | {"max_trials": 3}, "timeout": "6m"},

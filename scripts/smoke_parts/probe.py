@@ -4,6 +4,7 @@ import json
 import os
 import pathlib
 import sys
+import time
 
 import hypertune
 
@@ -25,3 +26,4 @@ folder = pathlib.Path(os.environ["AIP_MODEL_DIR"].replace("gs://", "/gcs/", 1))
 folder.mkdir(parents=True, exist_ok=True)
 if os.environ.get("RANK", "0") == "0":
     (folder / "seen.json").write_text(json.dumps(seen))
+time.sleep(float(os.environ.get("LINGER_SECONDS", 0)))
