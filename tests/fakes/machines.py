@@ -109,7 +109,9 @@ class Machines:
         self.hides_gpu_request = True  # there is no GPU here, so a job that asks for one would rightly fail
         self.service_variables = {}  # that the service sets besides the known ones
         self.docker_options = []
+        self.has_a_core_each = False  # so that one machine's load does not slow another
         self.ledger = []
+        self._core_users, self._core_lock = {}, threading.Lock()
         self._google, self._scratch = google, scratch
 
     def _variables(self, job, trial, container, pool, index, cluster):
@@ -156,7 +158,19 @@ class Machines:
         )
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         (folder / "app").mkdir(exist_ok=True)
-        return subprocess.Popen(line, cwd=folder / "app", env=environment, text=True, start_new_session=True, **pipes)
+        process = subprocess.Popen(
+            line, cwd=folder / "app", env=environment, text=True, start_new_session=True, **pipes
+        )
+        if self.has_a_core_each:
+            self._give_a_core(process)
+        return process
+
+    def _give_a_core(self, process):
+        with self._core_lock:
+            taken = {core for core, user in self._core_users.items() if user.poll() is None}
+            core = min(os.sched_getaffinity(0) - taken, default=min(os.sched_getaffinity(0)))
+            self._core_users[core] = process
+            os.sched_setaffinity(process.pid, {core})
 
     def _log(self, stream, job, task, trial, severity):
         with stream:
