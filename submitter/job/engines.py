@@ -1,8 +1,8 @@
 """What a search would cost, and how long it would take, under each engine, given how long its trials take."""
 
-import statistics
 import heapq
 import itertools
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,6 +1,5 @@
 """What a packed job may spend, and what it is said to cost."""
 
-from tests.fakes.replies import stamp
 import re
 
 import pytest
@@ -10,6 +9,7 @@ from submitter.job import engines
 from submitter.job.engines import Lengths
 from tests.fakes.google import PROJECT
 from tests.fakes.machines import take_away
+from tests.fakes.replies import stamp
 from tests.helpers import IMAGE, search, until
 
 
