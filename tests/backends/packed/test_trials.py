@@ -1,17 +1,23 @@
 """Trials that share a machine, one after another or side by side, each as if it were alone."""
 
+import contextlib
 import json
 import os
 import socket
 import ssl
+import sys
 from pathlib import Path
 
 import pytest
 
-from submitter import api
+from submit_trainer.runtime import gpus
+from submitter import Run, api
 from submitter.backends.packed import memory, peers
-from tests.fakes.google import PROJECT
+from submitter.backends.packed.trials import TrialRunner
+from submitter.search.runner import Task
+from tests.fakes.google import BUCKET, PROJECT
 from tests.fakes.machines import take_away
+from tests.fakes.nvml import FakeCards
 from tests.helpers import IMAGE, until
 
 LITTERER = """
@@ -53,6 +59,26 @@ def test_trials_that_share_a_machine_share_out_its_cores(packed, google):
     one, other = seen_by_trials(packed(program=LITTERER, tuning=tuning))
     assert sorted(one["cores"] + other["cores"]) == sorted(os.sched_getaffinity(0))
     assert [rent.machines for rent in google.vertex.machines.ledger] == [1]
+
+
+@pytest.mark.parametrize(
+    ("cards", "trials", "expected"), [(2, 2, ["0", "1"]), (4, 2, ["0,1", "2,3"]), (2, 4, ["0", "1", "0", "1"])]
+)
+def test_trials_that_share_a_machine_share_out_its_gpus(packed, monkeypatch, tmp_path, cards, trials, expected):
+    monkeypatch.setitem(sys.modules, "pynvml", FakeCards(cards))
+    monkeypatch.setattr(gpus, "attached", lambda *_: True)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    program = "import os, sys; open(sys.argv[1] + os.environ['CLOUD_ML_TRIAL_ID'], 'w').write(os.environ[sys.argv[2]])"
+    words, tuning = (f"{tmp_path}/seen-", "CUDA_VISIBLE_DEVICES"), {"parallel_trials": 4, "trials_per_machine": trials}
+    config = packed(*words, program=program, tuning=tuning, accelerator={"type": "T4", "count": cards})
+    monkeypatch.chdir(config.parent)
+    run = Run("demo", api.load(config).job, "vertex", "running", 0, output=f"gs://{BUCKET}/jobs/demo")
+    tasks = [Task(number, 1, {"x": 1}) for number in range(1, trials + 1)]
+    with contextlib.closing(TrialRunner(run, tmp_path, [])) as runner:
+        for task in tasks:
+            runner.start(task)
+        assert [until(lambda: runner.poll(task).exit).outcome for task in tasks] == ["succeeded"] * trials  # noqa: B023
+    assert [(tmp_path / f"seen-{task.trial}").read_text() for task in tasks] == expected
 
 
 def test_a_trial_that_hangs_fails_alone_at_its_timeout(packed, speed_up):
