@@ -33,8 +33,15 @@ class ChildRunner(MachineRunner):
         super().__init__(run, host, note)
         self._watchdog = watchdog.Watchdog("processes", self._folder / contract.METRIC_FOLDER)
 
-    def _start_child(self, replica: Replica, line: list[str], variables: Mapping[str, str], folder: str) -> int | None:
-        """Returns its process id, if it started."""
+    def _start_child(
+        self,
+        replica: Replica,
+        line: list[str],
+        variables: Mapping[str, str],
+        folder: str,
+        cores: list[int] | None = None,
+    ) -> int | None:
+        """Returns its process id, if it started. Its usage is measured against `cores`, if it has only those."""
         try:
             process = subprocess.Popen(
                 line,
@@ -57,7 +64,7 @@ class ChildRunner(MachineRunner):
 
         self._watchdog.tell(f"+{process.pid}")
         replica.send = send
-        threading.Thread(target=self._attend, args=(process, replica), daemon=True).start()
+        threading.Thread(target=self._attend, args=(process, replica, cores), daemon=True).start()
         return process.pid
 
     def _not_started(self, replica: Replica, error: OSError) -> None:
@@ -66,7 +73,7 @@ class ChildRunner(MachineRunner):
         self._record_line(replica, f"cannot start: {error}", {})
         self._ended(replica, 127)
 
-    def _attend(self, process: "subprocess.Popen[bytes]", replica: Replica) -> None:
+    def _attend(self, process: "subprocess.Popen[bytes]", replica: Replica, cores: list[int] | None) -> None:
         from submit_trainer.runtime import usage
 
         def announce(reading: usage.Reading) -> None:
@@ -80,7 +87,7 @@ class ChildRunner(MachineRunner):
         reader = threading.Thread(target=read, args=(process.stdout,), daemon=True)
         reader.start()
         own_gpus = ",".join(card.uuid for card in replica.gpus) or None
-        sampler = usage.Sampler(process.pid, announce, self.usage_seconds, own_gpus)
+        sampler = usage.Sampler(process.pid, announce, self.usage_seconds, own_gpus, cores)
         usage.await_exit(process.pid)
         watchdog.kill_group(process.pid)  # as in a container, nothing outlives the main process
         ended.set()

@@ -115,19 +115,19 @@ class _GpuMeter:
         return self._figures
 
 
-def _busy_cores() -> list[float]:
+def _busy_cores(cores: list[int] | None) -> list[float]:
     times = psutil.cpu_times(percpu=True)
-    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(times))
+    allowed = cores or (os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(times)))
     kinds = ("user", "nice", "system", "irq", "softirq")
     return [sum(getattr(core, kind, 0.0) for kind in kinds) for n, core in enumerate(times) if n in allowed]
 
 
 class Meter:
-    def __init__(self, pid: int, visible_gpus: str | None = None) -> None:
-        """`visible_gpus` is the process's CUDA_VISIBLE_DEVICES, if that is not ours."""
-        self._pid = pid
+    def __init__(self, pid: int, visible_gpus: str | None = None, cores: list[int] | None = None) -> None:
+        """`visible_gpus` and `cores` are the process's CUDA_VISIBLE_DEVICES and affinity, if they are not ours."""
+        self._pid, self._cores = pid, cores
         self._start = self._last = time.monotonic()
-        self._start_cores = _busy_cores()
+        self._start_cores = _busy_cores(self._cores)
         self._gpus = _GpuMeter(visible_gpus) if gpus.attached() else None
         self._cpu_of: dict[psutil.Process, float] = {}
         self._cpu = 0.0
@@ -159,7 +159,7 @@ class Meter:
         return Reading(
             seconds=round(now - self._start, 3),
             cpu_seconds=round(self._cpu, 3),
-            core_seconds=[round(b - a, 2) for a, b in zip(self._start_cores, _busy_cores(), strict=False)],
+            core_seconds=[round(b - a, 2) for a, b in zip(self._start_cores, _busy_cores(self._cores), strict=False)],
             memory_bytes=memory,
             peak_memory_bytes=self._peak,
             machine_memory_bytes=psutil.virtual_memory().total,
@@ -185,9 +185,10 @@ class Sampler:
         announce: Callable[[Reading], None],
         period: float | None = None,
         visible_gpus: str | None = None,
+        cores: list[int] | None = None,
     ) -> None:
         self.latest: Reading | None = None
-        self._meter = Meter(pid, visible_gpus)
+        self._meter = Meter(pid, visible_gpus, cores)
         self._announce = announce
         self._period = period or _announce_seconds()
         self._done = threading.Event()
