@@ -224,13 +224,15 @@ class PackedBackend(VertexBackend):
         return not running
 
     def cancel(self, run: Run) -> Run:
+        told = ""
         try:
             self._halt(run)
+            told = "Vertex was told to stop the machines, but "
         finally:  # the loop heeds this too, should Vertex not have been reached
             try:
                 self._new_bucket(run, attempts=2).request_cancel(run.id)
             except SubmitError as error:
-                self._listener.note(f"Warning: the cancel could not be noted in the bucket: {error}")
+                self._listener.note(f"Warning: {told}the cancel could not be noted in the bucket: {error}")
         deadline = clock.now() + _CANCEL_WAIT
         for pause in clock.lengthening(0.3, 5):
             is_heard = self._halt(run)

@@ -25,6 +25,7 @@ from submitter.search.plans import Plan, SearchPlan
 from submitter.search.recurring import RecurringPlan
 
 _SUPERSEDED = "A later CustomJob runs this job, so this one ends."
+_OUT_OF_BUDGET = "the budget of ${:,.2f} leaves no more time, once a slow start and one restart are allowed for."
 _LEASE_SECONDS = 600  # that another's lease is waited for
 _LAST_SECONDS = 10  # before the timeout, when it leaves even if its trials have not stopped
 _SUMMING_UP_SECONDS = 45  # that a primary which starts past its deadline still has, to gather the results
@@ -89,7 +90,7 @@ def _supervise(run: Run, site: Site, store: BucketRecord) -> None:
     time_is_up, record = _note_the_start(run, site), Batches(store, emit)
     leave_at, deadline = time_is_up - packing.WIND_DOWN_SECONDS, None
     if run.rentals[-1].is_cut_by_budget:
-        deadline = Deadline(leave_at, f"the budget of ${run.job.budget_usd:,.2f} leaves no more time.")
+        deadline = Deadline(leave_at, _OUT_OF_BUDGET.format(run.job.budget_usd))
         leave_at = max(time_is_up - _LAST_SECONDS, clock.now() + _SUMMING_UP_SECONDS)
     record.save(run)
     despite_outages(record.write_all)

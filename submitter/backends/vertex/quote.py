@@ -68,6 +68,9 @@ class Quote:
             f"Price:      {about}${hourly:,.2f} an hour{each} ({self.rate.caveat})",
             f"Worst case: ${worst:,.2f}{margin}{bound} ({how})",
         ]
+        for_trials = (self.packed_timeout or math.inf) - cost.USUAL_START_UP - packing.WIND_DOWN_SECONDS
+        if job.budget_usd and for_trials < (job.timeout or 0):
+            lines.append(f"Warning: the budget leaves about {_span(for_trials)} for trials, less than one's timeout.")
         if lengths := self.lengths:
             likely = min(worst, self._forecast(job.engine, lengths).usd(hourly))
             seconds = min(statistics.fmean(lengths.whole), self.timeout or math.inf)

@@ -46,6 +46,11 @@ def test_a_budget_too_small_for_the_machines_is_refused_before_anything_is_made(
     assert not google.vertex.jobs
 
 
+def test_a_budget_that_may_not_cover_one_trial_is_warned_of(cli, packed):
+    assert "less than one's timeout" in cli("validate", "--config", packed(budget_usd=0.1, timeout="2h")).stdout
+    assert "Warning" not in cli("validate", "--config", packed(budget_usd=1, timeout="2h")).stdout
+
+
 def test_idle_machines_are_counted(packed, idle):
     run = api.submit(api.load(packed(tuning={"parallel_trials": 4, "trials_per_machine": 2})), wait=False)
     job = idle.vertex.only_job
