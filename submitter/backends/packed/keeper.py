@@ -66,6 +66,7 @@ def main(assignment: str, *entry_point: str) -> int:
     # Never 0, or Vertex would take a machine that it is moving for a job that has succeeded.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(_STOPPED))
     with tempfile.TemporaryDirectory(prefix="submit-", ignore_cleanup_errors=True) as scratch:
+        os.environ["TMPDIR"] = scratch  # anywhere else, it would be cleared away with a trial's files
         children = [_Child("worker", [assignment, scratch, *entry_point])]
         if cluster.current().rank == 0:
             lease_holder = secrets.randbits(48) + 1  # so that a primary need not wait for its forerunner's lease

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import shutil
 import signal
 import sys
 import threading
@@ -13,11 +12,11 @@ from pathlib import Path
 from distributed import Worker
 
 from submit_trainer.runtime.structured import emit
-from submitter.backends.packed import dask_settings, messages
+from submitter.backends.packed import dask_settings, disk, messages
 from submitter.backends.packed.agent import Agent
 from submitter.backends.packed.peers import PRIMARY, Peers, worker_name
 from submitter.backends.packed.site import Site, despite_outages
-from submitter.backends.packed.trials import TrialRunner
+from submitter.backends.packed.trials import TrialRunner, disk_of_the_container
 from submitter.errors import SubmitError
 
 _LEAVING_SECONDS = 15
@@ -86,10 +85,11 @@ def main(assignment: str, keepers_scratch: str, *entry_point: str) -> None:
     threading.excepthook = _end_with_a_failed_thread
     dask_settings.apply()
     site, scratch = Site(assignment), Path(keepers_scratch, "w")
-    shutil.rmtree(scratch, ignore_errors=True)  # a worker that was killed has left its trials' files
+    disk.remove(scratch)  # a worker that was killed has left its trials' files
     scratch.mkdir(exist_ok=True)
     run = despite_outages(lambda: site.store().get(site.assignment.run_id))
-    with contextlib.closing(TrialRunner(run, scratch, entry_point)) as runner:
+    files = disk_of_the_container(Path(keepers_scratch))
+    with contextlib.closing(TrialRunner(run, scratch, entry_point, files)) as runner:
         asyncio.run(_work(site, Agent(site, run, runner), scratch))
     os._exit(0)  # unloading Dask takes a while, and the machine is paid for meanwhile
 

@@ -69,10 +69,39 @@ def test_a_trial_that_runs_out_of_memory_fails_alone(cli, google, config):
     assert "ended with status" not in cli("logs", job["id"], "--no-follow").stdout
 
 
-def test_a_users_dockerfile_keeps_its_entry_point(cli, config):
+CARELESS = """
+x=${2#*=}
+ls /srv/last /tmp/last out/last 2>/dev/null && exit 1
+grep -qx as-built out/settings || exit 2
+for file in /srv/last /tmp/last out/last out/settings "$HOME_OF_THE_CODE/out/model"; do echo "$x" > "$file"; done
+echo "score: $x"
+"""
+
+
+def own_dockerfile(cli, folder, script):
     base = os.environ.get("SUBMIT_BASE_IMAGE", "python:3.11-slim")
-    cli.write("code/run.sh", 'echo "score: ${2#*=} in $PWD"; echo "{}" > seen.json\n')
-    cli.write("code/Dockerfile", f'FROM {base}\nWORKDIR /srv\nCOPY run.sh .\nENTRYPOINT ["sh", "run.sh"]\n')
-    own = {"dockerfile": "code/Dockerfile", "command": [], "metrics": {"score": {"pattern": r"score: (\S+) in"}}}
-    job = cli.json("train", "--config", config(tuning={"max_trials": 2}, **own), "--wait")
-    assert [trial["value"] for trial in job["trials"]] == [trial["parameters"]["x"] for trial in job["trials"]]
+    cli.write("code/run.sh", script)
+    cli.write("code/out/settings", "as-built\n")
+    steps = f'WORKDIR {folder}\nENV HOME_OF_THE_CODE={folder}\nCOPY . .\nENTRYPOINT ["sh", "run.sh"]'
+    cli.write("code/Dockerfile", f"FROM {base}\n{steps}\n")
+    metrics = {"score": {"pattern": r"score: (\S+)"}}
+    return {"dockerfile": "code/Dockerfile", "command": [], "metrics": metrics, "outputs": ["out/model"]}
+
+
+@pytest.mark.parametrize("folder", ["/", "/usr/src/app"])
+def test_each_trial_finds_the_files_as_the_image_has_them_by_any_path(cli, config, folder):
+    job = cli.json(
+        "train", "--config", config(tuning={"max_trials": 3}, **own_dockerfile(cli, folder, CARELESS)), "--wait"
+    )
+    assert [(trial["value"], trial["warning"]) for trial in job["trials"]] == [
+        (trial["parameters"]["x"], None) for trial in job["trials"]
+    ]
+    assert float(Path(cli("fetch", job["id"]).stdout.strip(), "out/model").read_text()) == job["best"]["value"]
+    assert cli("logs", job["id"], "--no-follow").stdout.count("usage:") == 3
+
+
+def test_trials_side_by_side_that_write_one_output_fail_with_the_cause(cli, config):
+    own = own_dockerfile(cli, "/usr/src/app", 'cd /usr/src/app; echo "$2" > out/model; echo "score: 1"')
+    tuning = {"max_trials": 2, "parallel_trials": 2, "trials_per_machine": 2}
+    job = cli.json("train", "--config", config(tuning=tuning, **own), "--wait", code=1)
+    assert "whose output /usr/src/app/out/model is" in job["reason"] and "trials_per_machine" in job["reason"]

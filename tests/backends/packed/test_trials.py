@@ -59,6 +59,8 @@ def test_trials_that_share_a_machine_share_out_its_cores(packed, google):
     one, other = seen_by_trials(packed(program=LITTERER, tuning=tuning))
     assert sorted(one["cores"] + other["cores"]) == sorted(os.sched_getaffinity(0))
     assert [rent.machines for rent in google.vertex.machines.ledger] == [1]
+    measured = (len(trial.usage["core_seconds"]) for trial in api.status("demo").trials)
+    assert sorted(measured) == sorted([len(one["cores"]), len(other["cores"])])
 
 
 @pytest.mark.parametrize(
@@ -74,7 +76,7 @@ def test_trials_that_share_a_machine_share_out_its_gpus(packed, monkeypatch, tmp
     monkeypatch.chdir(config.parent)
     run = Run("demo", api.load(config).job, "vertex", "running", 0, output=f"gs://{BUCKET}/jobs/demo")
     tasks = [Task(number, 1, {"x": 1}) for number in range(1, trials + 1)]
-    with contextlib.closing(TrialRunner(run, tmp_path, [])) as runner:
+    with contextlib.closing(TrialRunner(run, tmp_path, [], None)) as runner:
         for task in tasks:
             runner.start(task)
         assert [until(lambda: runner.poll(task).exit).outcome for task in tasks] == ["succeeded"] * trials  # noqa: B023
