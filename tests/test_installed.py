@@ -73,3 +73,5 @@ def test_from_a_wheel_the_cpu_image_is_built_pushed_pulled_and_run(install, goog
     job = json.loads(submit("train", "--config", "example.json", *place, *QUICK))
     assert all(0.6 < trial["value"] < 0.9 for trial in job["trials"]) and len(job["trials"]) == 2
     assert "/team/cpu@sha256:" in google.vertex.only_job.spec["workerPoolSpecs"][0]["containerSpec"]["imageUri"]
+    packed = json.loads(submit("train", "--config", "example.json", *place, *QUICK, "--set", "search.engine=packed"))
+    assert all(0.6 < trial["value"] < 0.9 for trial in packed["trials"]) and len(packed["trials"]) == 2

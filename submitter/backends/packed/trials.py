@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from submit_trainer.runtime import environment, file_patterns, structured
+from submit_trainer.runtime import environment, structured
 from submit_trainer.runtime.progress import UPLOAD_FAILED
 from submitter.backends.local import contract, gpu_shares, surroundings, watchdog
 from submitter.backends.local.children import WRAPPER_LINE, ChildRunner
 from submitter.backends.local.runner import Execution, Host, Replica
 from submitter.backends.packed import disk, memory
+from submitter.backends.packed.machine_files import MachineFiles
 from submitter.backends.packed.site import OUTAGE_MINUTES
 from submitter.job import packing
 from submitter.job.launch import KEY_FILE
@@ -26,20 +27,6 @@ from submitter.search.runner import Blocked, Exit, Key, Started, Task
 _SCRATCH = "SUBMIT_SCRATCH"  # the attempt's folder, which also marks its processes
 _MOST_BYTES_A_SECOND = 20 * 2**30  # that trials can fill
 _FREEING_SECONDS = 2  # that a killed trial is given to free its memory, before another is blamed
-_OWN_PYTHON = "/opt/submit-wrapper"
-_SYSTEM_FOLDERS = "bin boot dev etc gcs home lib lib32 lib64 libx32 opt proc root run sbin sys usr var"
-
-
-def disk_of_the_container(keepers_scratch: Path) -> disk.Disk | None:
-    """None outside an image, where the files are not ours to put back."""
-    if sys.prefix != _OWN_PYTHON:
-        return None
-    spared = [keepers_scratch, *(Path("/", name) for name in _SYSTEM_FOLDERS.split())]
-    return disk.Disk([Path("/"), Path.cwd(), Path("/tmp"), Path("/var/tmp")], spared, keepers_scratch / "image")
-
-
-def _listed(paths: Sequence[Path]) -> str:
-    return ", ".join(map(str, paths[:3])) + (f" and {len(paths) - 3} more" if paths[3:] else "")
 
 
 class _CloudLog:
@@ -73,7 +60,7 @@ def _cores_of(slot: int, slots: int) -> list[int]:
 class TrialRunner(ChildRunner):
     is_rehearsal = False
 
-    def __init__(self, run: Run, scratch: Path, entry_point: Sequence[str], files: disk.Disk | None) -> None:
+    def __init__(self, run: Run, scratch: Path, entry_point: Sequence[str], files: MachineFiles | None) -> None:
         secrets = {name: os.environ.get(name, "") for name in run.job.secret_env if name != KEY_FILE}
         host = Host(scratch, environment.cores(), packing.trials_per_machine(run.job), _CloudLog(), secrets)
         super().__init__(run, host, lambda message: None)  # what a trial's wrapper notes is in the log anyway
@@ -81,8 +68,7 @@ class TrialRunner(ChildRunner):
         self._inherited = {name: text for name, text in os.environ.items() if name not in contract.CLUSTER_NAMES}
         self._shares: dict[int, _Share] = {}
         self._next_memory_check = 0.0
-        self._home, self._disk = Path.cwd(), files
-        self._left_changed = files.restore() if files else []  # by the trial of a worker that was killed
+        self._files = files
 
     def _service_variables(self) -> dict[str, str]:
         names = ("CLOUD_ML_PROJECT_ID", "CLOUD_ML_JOB_ID", "CLOUD_ML_REGION")
@@ -110,8 +96,8 @@ class TrialRunner(ChildRunner):
 
     def _working_folder(self, scratch: Path) -> tuple[Path, dict[str, str]]:
         """Where to start the wrapper, and what has it make the trial's own copy of that."""
-        here = self._home
-        if self._disk and self._disk.covers(here) and self.slots == 1:
+        here = Path.cwd()
+        if self._files and self._files.covers_the_working_folder and self.slots == 1:
             return here, {}  # so that its absolute paths lead where they would on any machine
         if here != here.parent and not self._pools[0].program.is_trainer:
             return here, {environment.OWN_FOLDER: str(scratch / "work")}
@@ -134,8 +120,7 @@ class TrialRunner(ChildRunner):
         }
         variables = self._inherited | ours | own_folder | gpu_shares.variables(replica.gpus) | plan.env
         line = [*WRAPPER_LINE, *(plan.command[1:] or self._entry_point), *plan.args]
-        if self._left_changed:
-            execution.warning = f"an earlier trial changed {_listed(self._left_changed)}, which could not be put back."
+        execution.warning = self._files.warning if self._files else None
         cores = _cores_of(share.slot, self.slots) if sys.platform == "linux" else None
         share.pid = self._start_child(replica, line, variables, str(folder), cores)
         if share.pid and cores:  # the wrapper has not started the program yet, which inherits both
@@ -143,35 +128,24 @@ class TrialRunner(ChildRunner):
             with contextlib.suppress(OSError):
                 os.sched_setaffinity(share.pid, cores)
 
-    def _with_shared_files_judged(self, execution: Execution, end: Exit) -> Exit:
-        """Where trials run side by side, each in a copy, any change to the machine's own files is seen by all."""
-        if not (changed := self._disk.changes() if self._disk and self.slots > 1 else []):
-            return end
-        advice = (
-            "Trials on one machine share that. Write by relative paths, in an image with a WORKDIR, or under TMPDIR; "
-            "or set trials_per_machine to 1."
-        )
-        execution.warning = f"a trial wrote {_listed(changed)}. {advice}"
-        outputs = (file for pattern in self._run.job.outputs for file in file_patterns.files(self._home, pattern))
-        astray = [file for file in outputs if any(map(file.is_relative_to, changed))]
-        if astray and end.outcome == "succeeded":
-            return Exit("failed", f"cannot tell whose output {_listed(astray)} is. {advice}")
-        return end
-
     def _exit(self, execution: Execution) -> Exit:
         end, primary = super()._exit(execution), execution.replicas[0]
         if end.outcome == "failed" and primary.code == UPLOAD_FAILED:
             lost = f"could not store its outputs in {self._run.output}"
             return Exit("blocked", f"trial {primary.task.trial} ran, but {lost}. Its log says why.")
-        return self._with_shared_files_judged(execution, end)
+        if self._files and self.slots > 1:
+            execution.warning, error = self._files.judge_sharing(self._run.job.outputs)
+            if error and end.outcome == "succeeded":
+                return Exit("failed", error)
+        return end
 
     def _release(self, execution: Execution, *, has_finished: bool) -> None:
         super()._release(execution, has_finished=has_finished)
         task = execution.replicas[0].task
         watchdog.kill_marked(_SCRATCH, str(self._scratch(task.key)))  # what it started apart may hold the GPU
         del self._shares[task.trial]
-        if self._disk and not self._shares:
-            self._left_changed = self._disk.restore()
+        if self._files and not self._shares:
+            self._files.put_back()
 
     def clear_away(self, key: Key) -> None:
         """It may take a while, and any thread may call it."""

@@ -14,9 +14,10 @@ from distributed import Worker
 from submit_trainer.runtime.structured import emit
 from submitter.backends.packed import dask_settings, disk, messages
 from submitter.backends.packed.agent import Agent
+from submitter.backends.packed.machine_files import MachineFiles, is_in_an_image
 from submitter.backends.packed.peers import PRIMARY, Peers, worker_name
 from submitter.backends.packed.site import Site, despite_outages
-from submitter.backends.packed.trials import TrialRunner, disk_of_the_container
+from submitter.backends.packed.trials import TrialRunner
 from submitter.errors import SubmitError
 
 _LEAVING_SECONDS = 15
@@ -88,7 +89,7 @@ def main(assignment: str, keepers_scratch: str, *entry_point: str) -> None:
     disk.remove(scratch)  # a worker that was killed has left its trials' files
     scratch.mkdir(exist_ok=True)
     run = despite_outages(lambda: site.store().get(site.assignment.run_id))
-    files = disk_of_the_container(Path(keepers_scratch))
+    files = MachineFiles(Path(keepers_scratch)) if is_in_an_image() else None
     with contextlib.closing(TrialRunner(run, scratch, entry_point, files)) as runner:
         asyncio.run(_work(site, Agent(site, run, runner), scratch))
     os._exit(0)  # unloading Dask takes a while, and the machine is paid for meanwhile

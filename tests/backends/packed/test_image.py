@@ -65,15 +65,15 @@ def test_a_trial_that_runs_out_of_memory_fails_alone(cli, google, config):
     tuning = {"max_trials": 4, "parallel_trials": 2, "trials_per_machine": 2}
     job = cli.json("train", "--config", config("--greedy=2", tuning=tuning), "--wait")
     assert [trial["state"] for trial in job["trials"]] == ["succeeded", "failed", "succeeded", "succeeded"]
-    assert "memory" in job["trials"][1]["reason"]
+    assert "memory" in job["trials"][1]["reason"] and not any(trial["warning"] for trial in job["trials"])
     assert "ended with status" not in cli("logs", job["id"], "--no-follow").stdout
 
 
 CARELESS = """
 x=${2#*=}
-ls /srv/last /tmp/last out/last 2>/dev/null && exit 1
+[ -z "$(ls /srv/last /tmp/last /dev/shm/last out/last 2>/dev/null)" ] || exit 1
 grep -qx as-built out/settings || exit 2
-for file in /srv/last /tmp/last out/last out/settings "$HOME_OF_THE_CODE/out/model"; do echo "$x" > "$file"; done
+echo "$x" | tee /srv/last /tmp/last /dev/shm/last out/last out/settings "$HOME_OF_THE_CODE/out/model"
 echo "score: $x"
 """
 
