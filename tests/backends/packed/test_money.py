@@ -14,8 +14,8 @@ from tests.helpers import IMAGE, search, until
 
 
 def test_the_budget_holds_across_a_restart_and_the_loop_ends_before_vertex_would(gated, google, speed_up):
-    speed_up(20)
-    run = gated.submit({"max_trials": 9}, budget_usd=0.1, machine="n1-standard-4")
+    speed_up(6)  # so that the loop's last minute is long enough on a busy machine
+    run = gated.submit({"max_trials": 9}, budget_usd=0.06, machine="n1-standard-4")
     gated.let_through(1)
     gated.await_starts(2)
     take_away(gated.machines, replace_after=0)
@@ -24,7 +24,7 @@ def test_the_budget_holds_across_a_restart_and_the_loop_ends_before_vertex_would
     run = api.status(run)
     assert job.status["state"] == "JOB_STATE_SUCCEEDED" and job.ended < job.created + job.timeout
     assert (run.state, [trial.state for trial in run.trials]) == ("succeeded", ["succeeded", "stopped"])
-    assert "budget of $0.10" in run.reason and run.spend_usd(clock.now()) <= 0.1
+    assert "budget of $0.06" in run.reason and run.spend_usd(clock.now()) <= 0.06
     assert "disableRetries" not in job.spec["scheduling"]
 
 
