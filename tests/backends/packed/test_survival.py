@@ -62,6 +62,19 @@ def test_trials_run_on_and_finish_while_the_primary_is_dead(gated, google):
     assert gated.starts().total() == 6
 
 
+def test_the_other_machines_keep_their_trials_when_the_first_is_replaced(gated, google):
+    halfway(gated)
+    first, second, _ = gated.machines
+    lost, finishing = gated.trial_on(first), gated.trial_on(second)
+    take_away([first])
+    gated.let_through(finishing)
+    await_result(google, finishing)
+    first.replaced_at = 0
+    gated.await_starts(6)
+    gated.assert_whole(gated.finish(), 6)
+    assert [trial for trial, count in gated.starts().items() if count > 1] == [lost]
+
+
 def test_with_every_machine_killed_at_once_a_restart_carries_on_from_the_record(gated, google):
     halfway(gated)
     before = [trial.parameters for trial in api.status("demo").trials]
