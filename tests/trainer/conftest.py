@@ -25,7 +25,13 @@ def grow(tmp_path, monkeypatch):
 
 @pytest.fixture
 def reports():
-    return lambda: list(map(json.loads, Path(os.environ["CLOUD_ML_HP_METRIC_FILE"]).read_text().splitlines()))
+    """Those of the metric itself, which is the first to be reported."""
+
+    def reports():
+        entries = list(map(json.loads, Path(os.environ["CLOUD_ML_HP_METRIC_FILE"]).read_text().splitlines()))
+        return [entry for entry in entries if entry.keys() == entries[0].keys()]
+
+    return reports
 
 
 @pytest.fixture
