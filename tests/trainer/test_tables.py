@@ -8,8 +8,9 @@ import pyarrow.parquet
 import pytest
 
 from submit_trainer.runtime.errors import InputError
-from submit_trainer.tables import files
+from submit_trainer.tables import choosing, files
 from submit_trainer.tables.column_scan import ColumnScan
+from submit_trainer.tables.settings import TableSettings
 
 
 def text_of(rows, separator=",", ending="\n"):
@@ -110,7 +111,8 @@ def read_back(tmp_path, header, cells, name="a.csv", separator=","):
     """The first column's numbers or categories, and the label's classes."""
     rows = [f"{cell}{separator}{number % 2}" for number, cell in enumerate(cells)]
     (path := tmp_path / name).write_text("\n".join([header, *rows]))
-    encoding = ColumnScan([path], "y").encoding("auto")
+    (scan := ColumnScan(with_values=["y"])).read(files.TableFile(path))
+    encoding = choosing.encoding_of(scan, TableSettings("y"))
     first = encoding.features[0]
     assert encoding.label.values == [0, 1]
     return first.values or [value for batch in files.batches(path) for value in first.read(batch).tolist()]

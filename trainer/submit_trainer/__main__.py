@@ -13,7 +13,9 @@ def main() -> None:
         options = flags.parse(sys.argv[1:])
         if options.compute_type == "CPU" or not gpus.attached():
             # XGBoost imports scikit-learn whenever it is installed, which costs each trial over a second.
-            sys.modules["sklearn"] = None  # type: ignore[assignment]
+            # Arrow does the same with pandas.
+            for unused in ("sklearn", "pandas") if flags.grows_trees(options) else ("sklearn",):
+                sys.modules[unused] = None  # type: ignore[assignment]
         importlib.import_module(flags.MODELS[options.model_type].module).train(options)
     except TrainerError as error:
         print(f"submit-trainer: {error}", file=sys.stderr)

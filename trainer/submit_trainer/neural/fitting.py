@@ -14,9 +14,9 @@ import tensorflow as tf
 from submit_trainer.neural.checkpoints import Checkpoints
 from submit_trainer.neural.examples import Examples, Rows
 from submit_trainer.runtime.errors import Terminated, TrainerError
-from submit_trainer.training.flags import ACCURACY_TAG, Options
+from submit_trainer.training.flags import Options
 from submit_trainer.training.outputs import Outputs
-from submit_trainer.training.reporting import Metric, Pace
+from submit_trainer.training.reporting import Metric, Pace, tag_for
 
 MODEL_FILE = "model.keras"
 
@@ -39,7 +39,7 @@ class Fitting:
         self._options = options
         self._scratch = scratch
         self._outputs = Outputs(options)
-        self._metric = Metric(options.metric_tag or ACCURACY_TAG)
+        self._metric = Metric(tag_for(options, "accuracy"))
         self._step = 0
         self._terminating = False
 

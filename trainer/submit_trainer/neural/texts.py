@@ -9,7 +9,8 @@ import pyarrow as pa
 from submit_trainer.neural.examples import Rows, held_out, sampled
 from submit_trainer.runtime import storage
 from submit_trainer.runtime.errors import InputError
-from submit_trainer.tables import dataset, files
+from submit_trainer.runtime.structured import note
+from submit_trainer.tables import files, headings, locations
 from submit_trainer.training.flags import Options
 
 _LABEL_NAMES = ("label", "quality", "target", "class", "goldlabel", "isduplicate", "sentiment")
@@ -29,7 +30,7 @@ def _read(places: list[str], scratch: Path) -> dict[str, list[str]]:
     for place in places:
         for batch in files.batches(storage.localise(place, scratch)):
             for name in list(table or batch):
-                column = batch[files.find_column(list(batch), name, place)]
+                column = batch[headings.find(list(batch), name, place)]
                 table.setdefault(name, []).extend(column.cast(pa.string()).fill_null("").to_pylist())
     if not table:
         raise InputError(f"there are no rows in {', '.join(places)}.")
@@ -38,11 +39,11 @@ def _read(places: list[str], scratch: Path) -> dict[str, list[str]]:
 
 def _choose_columns(table: dict[str, list[str]], options: Options) -> tuple[list[str], str]:
     names = list(table)
-    guess = next((name for name in names if files.key(name) in _LABEL_NAMES), "label")
-    label = files.find_column(names, options.label or guess, "the data", "--label")
+    guess = next((name for name in names if headings.key(name) in _LABEL_NAMES), "label")
+    label = headings.find(names, options.label or guess, "the data", "--label")
     if options.text_columns:
         wanted = options.text_columns.split(",")
-        chosen = [files.find_column(names, name.strip(), "the data", "--text-columns") for name in wanted]
+        chosen = [headings.find(names, name.strip(), "the data", "--text-columns") for name in wanted]
     else:  # sentences have spaces; ids and codes do not
         chosen = [n for n in names if n != label and sum(" " in cell for cell in table[n]) > len(table[n]) / 2]
     if len(chosen) not in (1, 2):
@@ -56,7 +57,7 @@ def _class_of(label: str) -> str:
 
 
 def _labelled(table: dict[str, list[str]], columns: list[str], label: str) -> Texts:
-    *texts, labels = (table[files.find_column(list(table), name, "the held-out data")] for name in [*columns, label])
+    *texts, labels = (table[headings.find(list(table), name, "the held-out data")] for name in [*columns, label])
     rows = [row for row, answer in enumerate(labels) if answer]
     if len(rows) < len(labels):
         print(f"Leaving out {len(labels) - len(rows):,} rows with no {label!r}.")
@@ -65,17 +66,12 @@ def _labelled(table: dict[str, list[str]], columns: list[str], label: str) -> Te
 
 def load(options: Options, scratch: Path) -> tuple[Texts, Texts]:
     """A file named dev, val or, failing those, test is held out; otherwise a fifth of the rows are."""
-    places = dataset.locate(options)
-
-    def named(words: str) -> list[str]:
-        return [p for p in places if re.search(rf"(^|[\W_])({words})($|[\W_])", p.rpartition("/")[2].lower())]
-
-    held = (named("dev|val|valid|validation") or named("test")) if len(places) > 1 else []
-    table = _read([p for p in places if p not in held and (not held or p not in named("test"))], scratch)
+    where = locations.by_their_names(locations.of_data(options, note), note)
+    table = _read(where.training, scratch)
     columns, label = _choose_columns(table, options)
     train = _labelled(table, columns, label)
-    if held:
-        test = _labelled(_read(held, scratch), columns, label)
+    if where.held_out:
+        test = _labelled(_read(where.held_out, scratch), columns, label)
     else:
         train, test = map(train.take, held_out(len(train.labels), options.seed))
     if len(set(train.labels)) < 2 or not set(test.labels) & set(train.labels):

@@ -11,6 +11,7 @@ USAGE_SECONDS = "SUBMIT_USAGE_SECONDS"
 PLAIN_METRIC_FILE = "SUBMIT_PLAIN_METRIC_FILE"  # for a program that cannot work with a pipe in its place
 PROGRESS_URI = "SUBMIT_PROGRESS_URI"
 STORAGE_PATIENCE = "SUBMIT_STORAGE_PATIENCE"  # the seconds for which an outage of Cloud Storage is waited out
+SHARED_FOLDER = "SUBMIT_SHARED_FOLDER"  # where the trainer keeps its table for the search's later trials
 PACKED_FLAG = "--submit-packed"  # as the wrapper's last argument, it makes the machine one of a packed job's
 # These are for the wrapper alone, which keeps them from the program.
 INSTRUCTIONS = "SUBMIT_INSTRUCTIONS"

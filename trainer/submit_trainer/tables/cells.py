@@ -1,11 +1,14 @@
 """The ways in which a column of text can stand for numbers."""
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from submit_trainer.tables import moments
 
 # Among numbers these words mean a missing value; among other words they are categories.
 ABSENT_WORDS = ("none", "unknown", "missing", "nil", "tbd")
@@ -31,11 +34,6 @@ _MISSING = pa.array(
 )
 _TRUE = pa.array(["yes", "true", "y", "t", "wahr", "ja", "oui", "vrai"])
 _FALSE = pa.array(["no", "false", "n", "f", "falsch", "nein", "non", "faux"])
-_CLOCKS = (" %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
-_MONTHS = (
-    "january", "february", "march", "april", "may", "june",
-    "july", "august", "september", "october", "november", "december",
-)  # fmt: skip
 _NO_TEXT = pa.scalar(None, pa.string())
 
 
@@ -57,12 +55,19 @@ def _matching(text: Any, pattern: str) -> Any:
     return pc.if_else(pc.match_substring_regex(text, pattern), text, _NO_TEXT)
 
 
+def plain_numbers(text: Any) -> Any | None:
+    """The quick way, for a column in which every cell is a number as programs write them."""
+    try:
+        text[:8].cast(pa.float64())  # a cast that fails is slow, so most are made to fail here
+        return text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+
+
 def _decimal(mark: str, grouping: str, text: Any) -> Any:
-    if mark == ".":
-        try:
-            return text.cast(pa.float64())
-        except pa.ArrowInvalid:
-            pass
+    is_plain = mark == "." or not pc.any(pc.match_substring(text, ".")).as_py()
+    if is_plain and (numbers := plain_numbers(text)) is not None:
+        return numbers
     text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
     text = pc.replace_substring_regex(text, "[$€£¥ '\u2019\u00a0\u202f]", "")
     text = pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")
@@ -80,48 +85,45 @@ def _yes_no(text: Any) -> Any:
     return pc.if_else(pc.is_in(lower, _TRUE), 1.0, false)
 
 
-def days(moments: Any) -> Any:
-    """Dates and timestamps as days since 1970."""
-    seconds = moments.cast(pa.timestamp("s"), safe=False).cast(pa.int64()).cast(pa.float64())
-    return pc.divide(seconds, 86_400.0)
-
-
-def _dates(shape: str, order: str, text: Any) -> Any:
-    """Times are taken as the clock showed them, whatever the offset."""
-    text = _matching(text, rf"^{shape}([ T]\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[APap][Mm]| ?Z| UTC| ?[-+]\d\d(:?\d\d)?)?)?$")
-    text = pc.replace_substring_regex(text, r"(:\d\d)(\.\d+)?( ?Z| UTC| ?[-+]\d\d(:?\d\d)?)?$", r"\1")
-    text = pc.replace_substring_regex(pc.replace_substring(text, "T", " "), "[/.]", "-")
-    text = pc.replace_substring_regex(pc.ascii_upper(text), " ?([AP]M)$", r" \1")
-    # %Y would take 24 for the year 24, so two-digit years get their turn first.
-    forms = [order + clock for order in (order.replace("-%Y", "-%y"), order) for clock in _CLOCKS]
-    return days(pc.coalesce(*(pc.strptime(text, form, "s", error_is_null=True) for form in dict.fromkeys(forms))))
-
-
-def _named_month(text: Any) -> Any:
-    """31 Jan 2026, 31-Jan-26 and January 31, 2026."""
-    text = pc.ascii_lower(_matching(text, r"^(\d\d?[- ][A-Za-z]{3,9}|[A-Za-z]{3,9}\.? \d\d?)[-., ]+\d\d"))
-    text = pc.replace_substring_regex(text, r"^([a-z]+)\.? (\d\d?)", r"\2 \1")
-    for number, month in enumerate(_MONTHS, 1):
-        text = pc.replace_substring_regex(text, rf"[- ]({month}|{month[:3]})[-., ]+", f"/{number}/")
-    return READERS["day/month/year"](text)
-
-
+DECIMAL_READERS = {"number": partial(_decimal, ".", ","), "decimal comma": partial(_decimal, ",", ".")}
+DATE_READERS: dict[str, Callable[[Any], Any]] = {
+    "date": moments.year_first,
+    "day/month/year": moments.day_first,
+    "month/day/year": moments.month_first,
+    "date with a month's name": moments.with_named_month,
+    "year and month": moments.year_and_month,
+}
 # Each turns cleaned text into float64, with null where a cell is not in that form. Models store these names.
 READERS: dict[str, Callable[[Any], Any]] = {
-    "number": partial(_decimal, ".", ","),
-    "decimal comma": partial(_decimal, ",", "."),
+    **DECIMAL_READERS,
     "yes/no": _yes_no,
-    "date": partial(_dates, r"\d{4}[-/]\d\d?[-/]\d\d?", "%Y-%m-%d"),
-    "day/month/year": partial(_dates, r"\d\d?[-/.]\d\d?[-/.](\d\d)?\d\d", "%d-%m-%Y"),
-    "month/day/year": partial(_dates, r"\d\d?[-/]\d\d?[-/](\d\d)?\d\d", "%m-%d-%Y"),
-    "date with a month's name": _named_month,
+    **DATE_READERS,
+    "time of day": moments.time_of_day,
 }
 
 
-def native(column: Any) -> Any:
-    """A typed column as float64."""
+def reader_of_type(column: Any) -> str:
+    """The reader that a typed column would need if it were saved as text."""
     if pa.types.is_date(column.type) or pa.types.is_timestamp(column.type):
-        return days(column)
+        return "date"
+    return "time of day" if pa.types.is_time(column.type) else "number"
+
+
+def native(column: Any, reader: str = "number") -> Any:
+    """A typed column as float64."""
+    if reader_of_type(column) == "date":
+        return moments.typed_days(column)
+    if reader_of_type(column) == reader == "time of day":
+        return moments.typed_hours(column)
     if pa.types.is_temporal(column.type):
         column = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32())
     return column.cast(pa.float64(), safe=False)
+
+
+def as_codes(column: Any) -> Any:
+    """Any column as text. pandas turns whole numbers into floats where one is missing, and that is undone."""
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), pa.scalar(None, column.type), column)
+        with contextlib.suppress(pa.ArrowInvalid):
+            column = column.cast(pa.int64())
+    return trimmed(column)

@@ -1,97 +1,98 @@
-"""The second pass: this machine's rows as float32 chunks, each row assigned to a fold."""
+"""A table once it is encoded: float32 chunks, each row in a fold. It needs no Arrow, which is slow to import."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from submit_trainer.runtime import storage, structured
-from submit_trainer.tables import files
-from submit_trainer.tables.encoding import Encoding, Floats
-from submit_trainer.training.flags import BUILT_IN_TABLE, Options
+from submit_trainer.tables.locations import AIRLINE_SAMPLE as AIRLINE_SAMPLE
 
-AIRLINE_SAMPLE = Path(__file__).parents[1] / "data" / "airline-sample.parquet"
-_TABLE_SUFFIXES = (".orc", ".parquet", ".pq", ".csv", ".tsv", ".csv.gz", ".tsv.gz")
+Floats = NDArray[np.float32]
+Folds = NDArray[np.uint8]
+HELD_OUT = 255  # the fold of the rows that a validation file or a time split sets apart
 
 
-def locate(options: Options) -> list[str]:
-    if options.data_name == BUILT_IN_TABLE:
-        return [str(AIRLINE_SAMPLE)]
-    found = storage.find_data(options.data_input_path, options.data_name)
-    # A folder may hold a README beside its tables.
-    return [name for name in found if name.lower().endswith(_TABLE_SUFFIXES)] or found
+class Peers(Protocol):
+    """The machines that share a table."""
+
+    size: int
+    rank: int
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every machine's value, in rank order."""
 
 
-def fold_count(cv_folds: int) -> int:
-    """One 80/20 split is the first fold of five."""
-    return 5 if cv_folds == 1 else cv_folds
+class Alone:
+    size, rank = 1, 0
+
+    def gather(self, value: Any) -> list[Any]:
+        return [value]
 
 
-@dataclass(frozen=True)
-class Chunk:
+class Chunk(NamedTuple):
     features: Floats
     labels: Floats
-    folds: NDArray[np.uint8]
+    folds: Folds
+    weights: Floats | None = None
 
 
 @dataclass(frozen=True)
 class Split:
-    """A view of the chunks; a copy of more than one chunk is made only on request."""
+    """A view of some folds; a copy of more than one chunk is made only on request."""
 
     chunks: Sequence[Chunk]
-    fold: int
-    held_out: bool
+    folds: Collection[int]
 
     def _masks(self) -> Iterator[tuple[Chunk, NDArray[np.bool_]]]:
+        is_wanted = np.isin(np.arange(HELD_OUT + 1), list(self.folds))
         for chunk in self.chunks:
-            mask = (chunk.folds == self.fold) == self.held_out
-            if mask.any():
+            if (mask := is_wanted[chunk.folds]).any():
                 yield chunk, mask
 
-    def __iter__(self) -> Iterator[tuple[Floats, Floats]]:
-        return ((chunk.features[mask], chunk.labels[mask]) for chunk, mask in self._masks())
+    def __iter__(self) -> Iterator[Chunk]:
+        for chunk, mask in self._masks():
+            weights = None if chunk.weights is None else chunk.weights[mask]
+            yield Chunk(chunk.features[mask], chunk.labels[mask], chunk.folds[mask], weights)
+
+    def without_features(self) -> Iterator[Chunk]:
+        return iter(Split([chunk._replace(features=chunk.features[:, :0]) for chunk in self.chunks], self.folds))
 
     def __len__(self) -> int:
         return sum(int(mask.sum()) for _, mask in self._masks())
 
+    def _joined(self, field: str) -> Floats:
+        nothing = getattr(self.chunks[0], field)[:0]
+        return np.concatenate([nothing, *(getattr(chunk, field)[mask] for chunk, mask in self._masks())])
+
     def labels(self) -> Floats:
-        return np.concatenate([chunk.labels[mask] for chunk, mask in self._masks()])
+        return self._joined("labels")
 
     def features(self) -> Floats:
-        return np.concatenate([features for features, _ in self])
+        return self._joined("features")
+
+    def weights(self) -> Floats | None:
+        return None if self.chunks[0].weights is None else self._joined("weights")
 
 
-def load(
-    paths: Sequence[Path],
-    encoding: Encoding,
-    rows: int,
-    *,
-    folds: int,
-    seed: int,
-    sample: float,
-    shard: slice,
-) -> list[Chunk]:
-    """Folds are dealt before `shard` picks rows, so that any number of machines hold out the same ones."""
-    random = np.random.default_rng(seed)
-    fold_of = random.permutation(np.resize(np.arange(folds, dtype=np.uint8), rows))
-    keep = np.zeros(rows, bool)
-    keep[shard] = True
-    if sample < 1:
-        keep &= random.random(rows, np.float32) < sample
-    chunks, start, unlabelled = [], 0, 0
-    for path in paths:
-        for batch in files.batches(path):
-            labels = encoding.label.read(batch)
-            span = slice(start, start + len(labels))
-            start = span.stop
-            missing = np.isnan(labels)
-            unlabelled += int(missing.sum())
-            mask = keep[span] & ~missing
-            chunks.append(Chunk(encoding.matrix(batch)[mask], labels[mask], fold_of[span][mask]))
-    pa.default_memory_pool().release_unused()
-    if unlabelled:
-        structured.note(f"Leaving out {unlabelled:,} row(s) with no {encoding.label.name!r}.")
-    return chunks
+class Division(NamedTuple):
+    """The folds that one model learns from, and those that judge it."""
+
+    training: list[int]
+    judging: list[int]
+
+
+@dataclass
+class Table:
+    """This machine's rows, and what all the machines know of the whole."""
+
+    chunks: list[Chunk]
+    encoding: dict[str, Any]  # as it is saved with the model
+    titles: list[str]  # of the features
+    class_names: list[Any]  # none for regression
+    runs: list[list[Division]]  # a run for each fold of a cross-validation, and a division for each model of a bag
+    held_out: str  # which rows, in words
+    held_out_files: int
+    fingerprint: str
+    notes: list[str]

@@ -1,9 +1,11 @@
 """Text tables as people and spreadsheets save them: finds the encoding, the separator and the header."""
 
+import collections
 import contextlib
 import csv
 import gzip
 import io
+import itertools
 import os
 import re
 import shutil
@@ -22,6 +24,7 @@ from submit_trainer.text.separators import separator_of, usual_width
 
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_LINES = 200
+_SLOW_BATCH_CELLS = 300_000
 
 
 @dataclass(frozen=True)
@@ -32,21 +35,30 @@ class Layout:
     skip: int  # lines up to and including the header
     names: list[str]  # empty where a column has no heading
     spaced: bool  # a space may stand before an opening quote, which only the slow reader takes
+    titles: int = 0  # rows of text above the header
+    has_row_names: bool = False  # the header is one cell short, as R writes it
+
+
+csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))  # a cell may be a whole document
 
 
 def _open(path: Path) -> IO[bytes]:
     return cast(IO[bytes], gzip.open(path)) if path.suffix == ".gz" else path.open("rb")
 
 
-def _quotes_are_syntax(path: Path, encoding: str, separator: str) -> bool:
+def _blocks(path: Path, most: int | None) -> Iterator[bytes]:
+    with _open(path) as file:
+        yield from itertools.islice(iter(lambda: file.read(_SAMPLE_BYTES), b""), most)
+
+
+def _quotes_are_syntax(path: Path, encoding: str, separator: str, most_blocks: int | None) -> bool:
     """False for files such as MRPC's, where a quotation mark is just a character. One stray one anywhere tells."""
-    if separator != "\t":
+    if separator != "\t" or not any(b'"' in block for block in _blocks(path, most_blocks)):
         return True
     with io.TextIOWrapper(_open(path), encoding, "replace", newline="") as file:
+        rows = itertools.islice(csv.reader(file, delimiter="\t", strict=True), most_blocks and _SAMPLE_LINES)
         try:
-            return all(
-                not any("\t" in c and "\n" in c for c in row) for row in csv.reader(file, delimiter="\t", strict=True)
-            )
+            return all(not any("\t" in cell and "\n" in cell for cell in row) for row in rows)
         except csv.Error:
             return False
 
@@ -55,7 +67,11 @@ def _records(lines: list[str], separator: str, quoted: bool) -> list[tuple[int, 
     """Each row, with the line that it ends on: a heading may hold a line break."""
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True, quoting=quoting)
-    return [(reader.line_num, [" ".join(cell.split()) for cell in row]) for row in reader]
+    records = []
+    with contextlib.suppress(csv.Error):  # a cell with no end, which reading the rows will name
+        for row in reader:
+            records.append((reader.line_num, [" ".join(cell.split()) for cell in row]))
+    return records
 
 
 def _is_numbers(row: list[str]) -> bool:
@@ -73,50 +89,93 @@ def _header(path: Path, records: list[tuple[int, list[str]]], width: int) -> tup
             continue
         if _is_numbers(row) and row[:2] != ["0", "1"]:
             raise InputError(f"{path.name} line {end} holds numbers, not headings. Add a header row.")
-        return end, row + [""] * (width - len(row))
+        return end, row
     raise InputError(f"{path.name} is empty." if not fullest else f"{path.name} has no header row.")
 
 
-def layout(path: Path) -> Layout:
-    with _open(path) as file:
-        head = file.read(_SAMPLE_BYTES)
+def _has_row_names(header: list[str], rows: list[list[str]]) -> bool:
+    """Otherwise the extra cell is at the end: a trailing separator, or a column with no heading."""
+    longer = [row for row in rows if len(row) == len(header) + 1]
+    return any(row[-1] for row in longer) and len({row[0] for row in longer}) == len(longer) > len(rows) / 2
+
+
+def layout(path: Path, *, from_start_alone: bool = False) -> Layout:
+    most_blocks = 1 if from_start_alone else None
+    head = b"".join(_blocks(path, 1))
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path.name} is a workbook or an archive. Save the sheet as CSV.")
-    with _open(path) as file:
-        encoding = encoding_of(iter(lambda: file.read(_SAMPLE_BYTES), b""))
+    encoding = encoding_of(_blocks(path, most_blocks))
     text = head.decode(encoding, errors="replace").removeprefix("\ufeff")
     if "\0" in text:
         raise InputError(f"{path.name} is not a CSV, Parquet or ORC table.")
-    lines = re.split(r"\r\n|\r|\n", text)[:_SAMPLE_LINES]
+    lines = re.split(r"\r\n|\r|\n", text, maxsplit=_SAMPLE_LINES)[:_SAMPLE_LINES]
     separator = separator_of(lines)
-    quoted = _quotes_are_syntax(path, encoding, separator)
-    skip, names = _header(path, _records(lines, separator, quoted), usual_width(lines, separator)[1])
-    return Layout(encoding, separator, quoted, skip, names, spaced=f'{separator} "' in text)
+    quoted = _quotes_are_syntax(path, encoding, separator, most_blocks)
+    records, width = _records(lines, separator, quoted), usual_width(lines, separator)[1]
+    skip, header = _header(path, records, width)
+    has_row_names = _has_row_names(header, [row for end, row in records if end > skip and any(row)])
+    names = ["", *header] if has_row_names else header + [""] * (width - len(header))
+    titles = sum(end < skip and any(row) and not row[0].startswith("sep=") for end, row in records)
+    return Layout(encoding, separator, quoted, skip, names, f'{separator} "' in text, titles, has_row_names)
 
 
-def _tolerant_batches(path: Path, form: Layout) -> Iterator[Any]:
+def _swallows_rows(lines: list[str], form: Layout) -> bool:
+    """Whether a record of several lines comes of a stray quote, and not of a cell with line breaks."""
+    try:
+        next(csv.reader((line.rstrip(" \r\n") + "\n" for line in lines), **_dialect(form), strict=True))
+    except csv.Error:
+        return True
+    # A second stray quote, as in 5", closes the first one legally.
+    return len(form.names) > 2 and all(line.count(form.separator) == len(form.names) - 1 for line in lines)
+
+
+def _dialect(form: Layout) -> dict[str, Any]:
+    quoting = csv.QUOTE_MINIMAL if form.quoted else csv.QUOTE_NONE
+    return {"delimiter": form.separator, "skipinitialspace": True, "quoting": quoting}
+
+
+def _rows(path: Path, form: Layout) -> Iterator[tuple[int, list[str]]]:
+    """Each row below the header, with the line that it ends on."""
+    record: list[str] = []
+    line_number = form.skip
+
+    def remembered(lines: Iterator[str]) -> Iterator[str]:
+        for line in lines:
+            record.append(line)
+            yield line
+
+    def unclosed() -> InputError:
+        return InputError(
+            f"{path.name} line {line_number + 1} opens a quotation mark and does not close it, which would swallow "
+            f"the rows below: {record[0].strip()[:80]!r}. Close or remove the mark."
+        )
+
+    with io.TextIOWrapper(_open(path), form.encoding, "replace", newline="") as file:
+        try:
+            for row in csv.reader(remembered(itertools.islice(file, form.skip, None)), **_dialect(form)):
+                if len(record) > 1 and _swallows_rows(record, form):
+                    raise unclosed()
+                line_number += len(record)
+                record.clear()
+                yield line_number, row
+        except csv.Error as error:
+            if len(record) > 1:
+                raise unclosed() from error
+            raise
+
+
+def _even_rows(path: Path, form: Layout) -> Iterator[list[str]]:
     """The slow path, for rows of uneven length: takes those that lose nothing and names the others."""
     width = len(form.names)
-    with io.TextIOWrapper(_open(path), form.encoding, "replace", newline="") as file:
-        for _ in range(form.skip):
-            file.readline()
-        quoting: Any = csv.QUOTE_MINIMAL if form.quoted else csv.QUOTE_NONE
-        reader = csv.reader(file, delimiter=form.separator, skipinitialspace=True, quoting=quoting)
-        rows: list[list[str]] = []
-        for row in reader:
-            if not "".join(row).strip(" \t\x1a"):
-                continue
-            if any(cell.strip() for cell in row[width:]) or any(form.names[len(row) :]):
-                raise InputError(
-                    f"{path.name} line {form.skip + reader.line_num} has {len(row)} cells, but the header has "
-                    f"{width}: {form.separator.join(row)[:80]!r}. Mend or remove that line."
-                )
-            rows.append((row + [""] * width)[:width])
-            if len(rows) == 20_000:
-                yield _batch(rows)
-                rows = []
-        if rows:
-            yield _batch(rows)
+    for line, row in _rows(path, form):
+        if len(row) != width and not "".join(row).strip(" \t\x1a"):
+            continue
+        if any(cell.strip() for cell in row[width:]) or any(form.names[len(row) :]):
+            raise InputError(
+                f"{path.name} line {line} has {len(row)} cells, but the header has "
+                f"{width}: {form.separator.join(row)[:80]!r}. Mend or remove that line."
+            )
+        yield (row + [""] * width)[:width]
 
 
 def _batch(rows: list[list[str]]) -> Any:
@@ -156,17 +215,24 @@ def _fast_batches(utf8_path: Path, form: Layout) -> Iterator[Any]:
     )
 
 
+def _has_line_break(batch: Any) -> bool:
+    texts = (column.buffers()[2].to_pybytes() for column in batch.columns)
+    return any(b"\n" in text or b"\r" in text for text in texts)
+
+
 def batches(path: Path, form: Layout) -> Iterator[Any]:
-    """Batches of text cells. Their columns are named by position."""
-    if form.spaced:
-        yield from _tolerant_batches(path, form)
-        return
-    with contextlib.ExitStack() as cleanup:
-        try:
-            utf8_path = _as_utf8(path, form.encoding, cleanup)
-            for _ in _fast_batches(utf8_path, form):
-                pass
-        except (pa.ArrowInvalid, UnicodeError, OSError):  # the slow reader takes more, or names the cause
-            yield from _tolerant_batches(path, form)
-        else:
-            yield from _fast_batches(utf8_path, form)
+    """Batches of text cells, in one pass. Their columns are named by position."""
+    given, quotes_are_sound = 0, False
+    with contextlib.ExitStack() as cleanup, contextlib.suppress(pa.ArrowInvalid, UnicodeError, OSError):
+        if not form.spaced:
+            for batch in _fast_batches(_as_utf8(path, form.encoding, cleanup), form):
+                if not quotes_are_sound and _has_line_break(batch):  # Arrow reads past an unclosed quote in silence
+                    collections.deque(_rows(path, form), maxlen=0)
+                    quotes_are_sound = True
+                given += batch.num_rows
+                yield batch
+            return
+    # The slow reader takes more, or names the cause.
+    rest = itertools.islice(_even_rows(path, form), given, None)
+    while rows := list(itertools.islice(rest, max(100, _SLOW_BATCH_CELLS // len(form.names)))):
+        yield _batch(rows)

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from submit_trainer.runtime.errors import InputError
+from submit_trainer.training import metrics
+from submit_trainer.training.metrics import ACCURACY_TAG as ACCURACY_TAG
+from submit_trainer.training.metrics import RMSE_TAG as RMSE_TAG
 
-ACCURACY_TAG = "hpo_accuracy"
-RMSE_TAG = "hpo_rmse"
 BUILT_IN_TABLE = "airline-sample"
 _BUILT_IN_PICTURES = ("mnist", "fashion-mnist")
 BUILT_IN_DATA = (BUILT_IN_TABLE, *_BUILT_IN_PICTURES)
@@ -32,9 +33,29 @@ _TABLE = {
     "task": "auto",
     "label": "ArrDelayBinary",
     "ignore_columns": None,
+    "categorical_columns": None,
+    "split": None,
+    "validation_path": None,
+    "class_weight": "none",
+    "weight_column": None,
+    "positive_class": None,
+    "threshold": None,
+    "all_rows": False,
 }
 _FOREST = {"hpo_num_est": 100, "hpo_max_features": 1.0}
-_BOOSTING = {"hpo_num_boost_round": 100, "hpo_lr": 0.3, "hpo_alpha": 0.0, "hpo_lambda": 1.0, "hpo_gamma": 0.0}
+_BOOSTING = {
+    "hpo_num_boost_round": 100,
+    "hpo_lr": 0.3,
+    "hpo_alpha": 0.0,
+    "hpo_lambda": 1.0,
+    "hpo_gamma": 0.0,
+    "hpo_subsample": 1.0,
+    "hpo_colsample": 1.0,
+    "hpo_min_child_weight": 1.0,
+    "hpo_category_splits": "ordered",
+    "patience": None,
+    "bag_folds": 1,
+}
 _DENSE = {"hpo_layers": 1, "hpo_units": 128, "hpo_lr": 1e-3, "hpo_batch_size": 128, "epochs": 10}
 _BERT = {"hpo_lr": 2e-5, "hpo_batch_size": 32, "epochs": 3, "max_length": 128, "padding": "batch"}
 _BERT_INPUT = {"bert_model": "hf://google-bert/bert-base-uncased", "text_columns": None, "label": None}
@@ -56,6 +77,7 @@ class Options(argparse.Namespace):
     data_name: str | None
     data_output_path: str | None
     job_dir: str | None
+    metric: str | None
     metric_tag: str | None
     seed: int
     sample: float
@@ -99,6 +121,19 @@ def _choice(*names: str) -> Callable[[str], str]:
     return convert
 
 
+def _split(text: str) -> str:
+    kind, _, column = text.partition(":")
+    if (kind.lower(), bool(column.strip())) not in (("random", False), ("time", True), ("group", True)):
+        raise argparse.ArgumentTypeError(f"is random, time:COLUMN or group:COLUMN, not {text!r}")
+    return f"{kind.lower()}:{column.strip()}".removesuffix(":")
+
+
+def _metric(text: str) -> str:
+    if name := metrics.measured_by(text):
+        return name
+    raise argparse.ArgumentTypeError(f"is one of {', '.join(metrics.NAMES)}, not {text!r}")
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(message.removeprefix("argument "))
@@ -121,7 +156,8 @@ def _parser() -> _Parser:
     add("--data-name", help="a file or pattern there; or airline-sample, mnist, fashion-mnist")
     add("--data-output-path", help="the model is also copied under this path, in JOB/TRIAL")
     add("--job-dir", help="where the model goes when AIP_MODEL_DIR is not set")
-    add("--metric-tag", help=f"default: {ACCURACY_TAG}, or {RMSE_TAG} for regression")
+    add("--metric", type=_metric, help=f"{', '.join(metrics.NAMES)}; the Keras models have accuracy alone")
+    add("--metric-tag", help=f"its name in reports; default: --metric, or else {ACCURACY_TAG} or {RMSE_TAG}")
     add("--label", help="the column to predict (tables: ArrDelayBinary)")
     add("--seed", type=_whole(0), default=0, help="seeds the split and the model (0)")
     add("--sample", type=share, default=1.0, help="use this fraction of the rows (1)")
@@ -130,7 +166,15 @@ def _parser() -> _Parser:
     add = parser.add_argument_group("RandomForest and XGBoost").add_argument
     add("--task", type=_choice("auto", "classification", "regression"), help="default: the label decides")
     add("--ignore-columns", help="columns not to learn from, with commas between")
+    add("--categorical-columns", help="columns whose values are codes with no order, with commas between")
+    add("--split", type=_split, help="what is held out: random, time:COLUMN or group:COLUMN (random)")
+    add("--validation-path", help="hold out this file, folder or gs:// prefix instead")
     add("--cv-folds", type=_whole(1, 100), help="1 is one 80/20 split; more is k-fold (1)")
+    add("--all-rows", action="store_true", default=None, help="once it is scored, train it again on every row")
+    add("--class-weight", type=_choice("none", "balanced"), help="balanced makes each class count alike (none)")
+    add("--weight-column", help="the column that says how much each row counts")
+    add("--positive-class", help="of two classes, the one that is looked for (1, yes, or else the rarer)")
+    add("--threshold", type=share, help="the probability from which that is the answer (chosen on held-out rows)")
     add("--hpo-max-depth", type=_whole(1), help="tree depth (16)")
     add("--hpo-num-bins", type=_whole(2, 65536), help="histogram bins (64)")
     add("--hpo-num-est", type=_whole(1), help="forest: trees (100)")
@@ -140,6 +184,12 @@ def _parser() -> _Parser:
     add("--hpo-alpha", type=_number(0), help="boosting: L1 penalty (0)")
     add("--hpo-lambda", type=_number(0), help="boosting: L2 penalty (1)")
     add("--hpo-gamma", type=_number(0), help="boosting: least gain for a split (0)")
+    add("--hpo-subsample", type=share, help="boosting: share of rows for each tree (1.0)")
+    add("--hpo-colsample", type=share, help="boosting: share of features for each level of a tree (1.0)")
+    add("--hpo-min-child-weight", type=_number(0), help="boosting: least weight in a leaf (1)")
+    add("--hpo-category-splits", type=_choice("ordered", "sets"), help="boosting: how texts are split (ordered)")
+    add("--patience", type=_whole(1), help="boosting: stop after this many rounds with no gain, and keep the best")
+    add("--bag-folds", type=_whole(1, 100), help="boosting: train a model for each fold, and average them (1)")
     add = parser.add_argument_group("Dense and Bert").add_argument
     add("--hpo-batch-size", type=_whole(1), help="examples in a step (Dense 128, Bert 32)")
     add("--epochs", type=_whole(1), help="passes over the data (Dense 10, Bert 3)")
@@ -154,9 +204,15 @@ def _parser() -> _Parser:
     return parser
 
 
+def suits_cuml(options: Options) -> bool:
+    """cuML takes no weights or categories. XGBoost then grows the forest, on the GPU too."""
+    needs_more = options.class_weight == "balanced" or options.weight_column or options.categorical_columns
+    return options.model_type == "RandomForest" and not needs_more
+
+
 def beyond_cuml(options: Options) -> str | None:
     """What cuML, which grows the forest on a lone GPU machine, would refuse."""
-    if options.model_type == "RandomForest" and options.hpo_num_bins > _MOST_CUML_BINS:
+    if suits_cuml(options) and options.hpo_num_bins > _MOST_CUML_BINS:
         return (
             f"--hpo-num-bins: a forest on a GPU takes at most {_MOST_CUML_BINS} bins, not {options.hpo_num_bins}. "
             "Use fewer, or --model-type=XGBoost."
@@ -184,6 +240,33 @@ def model_type_for(named: str | None, data_name: str | None, given_flags: Iterab
     return max(MODELS, key=lambda name: len(given & set(map(_flag, MODELS[name].defaults))))
 
 
+def grows_trees(options: Options) -> bool:
+    return MODELS[options.model_type].image == "rapids"
+
+
+def chosen_metric(options: Options, awaited_tag: str | None = None) -> str | None:
+    """A tag such as auc chooses the metric too, since no other may be reported under it."""
+    tag = options.metric_tag or awaited_tag
+    return options.metric or (None if tag == ACCURACY_TAG else metrics.measured_by(tag))
+
+
+def _check_together(options: Options) -> None:
+    promised, metric = metrics.measured_by(options.metric_tag), chosen_metric(options)
+    if promised and options.metric not in (None, promised):
+        raise InputError(f"--metric-tag={options.metric_tag} would misname {options.metric}. Remove it.")
+    flag = "--metric" if options.metric else "--metric-tag"
+    if metric not in (None, "accuracy") and not grows_trees(options):
+        raise InputError(f"{flag}: {options.model_type} measures accuracy, and not {metric}.")
+    fitting = {"classification": metrics.FOR_CLASSES, "regression": metrics.FOR_REGRESSION}.get(options.task)
+    if metric and fitting and metric not in fitting:
+        raise InputError(f"{flag}: {metric} does not fit --task={options.task}. Use one of {', '.join(fitting)}.")
+    is_cross_validated = (options.cv_folds or 1) > 1
+    if options.validation_path and (options.split or is_cross_validated):
+        raise InputError("--validation-path says what is held out, so it takes no --split or --cv-folds.")
+    if (options.bag_folds or 1) > 1 and is_cross_validated:
+        raise InputError("--bag-folds cross-validates already, so it takes no --cv-folds.")
+
+
 def parse(arguments: Sequence[str]) -> Options:
     parser = _parser()
     options, unknown = parser.parse_known_args(arguments, Options())
@@ -209,4 +292,5 @@ def parse(arguments: Sequence[str]) -> Options:
             "there is no data to train on. Give --data-input-path, "
             f"or --data-name={BUILT_IN_TABLE} for the built-in flights."
         )
+    _check_together(options)
     return options

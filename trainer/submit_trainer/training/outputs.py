@@ -11,10 +11,10 @@ from pathlib import Path
 
 from submit_trainer.runtime import environment, objects, storage
 from submit_trainer.runtime.errors import TrainerError
-from submit_trainer.training.flags import MODELS, Options
+from submit_trainer.training.flags import MODELS, Options, grows_trees
 
 METADATA = "metadata.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest; a Keras model's has not changed since 1
 
 
 class Outputs:
@@ -44,7 +44,7 @@ class Outputs:
     def save(self, model_folder: Path, facts: Mapping[str, object]) -> None:
         options = self._options
         metadata = {
-            "format": FORMAT_VERSION,
+            "format": FORMAT_VERSION if grows_trees(options) else 1,
             "model_type": options.model_type,
             "parameters": {name: getattr(options, name) for name in MODELS[options.model_type].defaults},
             "seed": options.seed,

@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import hypertune
@@ -11,7 +12,8 @@ from submit_trainer.runtime import environment
 from submit_trainer.runtime.errors import InputError, TrainerError
 from submit_trainer.runtime.hypertune_format import RESERVED_TAGS
 from submit_trainer.runtime.structured import emit
-from submit_trainer.training.flags import ACCURACY_TAG, RMSE_TAG
+from submit_trainer.training import metrics
+from submit_trainer.training.flags import Options
 
 _DEFAULT_TAG = "training/hptuning/metric"  # hypertune's
 _FILE_VARIABLE = "CLOUD_ML_HP_METRIC_FILE"
@@ -32,14 +34,24 @@ def _open_tuner(*, is_awaited: bool) -> Any | None:
     return tuner
 
 
+def awaited_tag() -> str | None:
+    """The one that a search is waiting for."""
+    tag = os.environ.get("CLOUD_ML_HP_METRIC_TAG", "").strip()
+    return None if tag == _DEFAULT_TAG and not environment.trial() else tag or None
+
+
+def tag_for(options: Options, metric: str) -> str:
+    awaited = awaited_tag()
+    usual = options.metric or (metrics.RMSE_TAG if metric == "rmse" else metrics.ACCURACY_TAG)
+    return options.metric_tag or (awaited if awaited and metrics.measured_by(awaited) == metric else usual)
+
+
 class Metric:
     def __init__(self, tag: str) -> None:
-        expected = os.environ.get("CLOUD_ML_HP_METRIC_TAG", "").strip()
-        if expected == _DEFAULT_TAG and not environment.trial():
-            expected = ""  # no search is waiting for it
+        expected = awaited_tag()
         if expected and expected != tag:
-            goal = "minimize" if tag == RMSE_TAG else "maximize"
-            rename = "" if expected in (ACCURACY_TAG, RMSE_TAG) else f" Or pass --metric-tag={expected}."
+            goal = metrics.goal(metrics.measured_by(tag) or "accuracy")
+            rename = "" if metrics.measured_by(expected) else f" Or pass --metric-tag={expected}."
             raise InputError(
                 f"the job waits for the metric {expected!r}, but the trainer reports {tag!r}. "
                 f"Set `metric: {tag}` and `goal: {goal}`.{rename}"
@@ -47,6 +59,7 @@ class Metric:
         if tag in RESERVED_TAGS:
             raise InputError(f"--metric-tag cannot be {tag!r}: hypertune uses that name itself.")
         self.tag = tag
+        self._has_reported = False
         self._tuner = _open_tuner(is_awaited=bool(expected or environment.trial()))
 
     def report(self, step: int, value: float) -> None:
@@ -54,7 +67,19 @@ class Metric:
             raise TrainerError(f"training diverged: {self.tag} is {value} at step {step}. Lower --hpo-lr.")
         if self._tuner:
             self._tuner.report_hyperparameter_tuning_metric(self.tag, value, global_step=step)
+        self._has_reported = True
         print(f"step {step}: {self.tag} = {value:.5f}", flush=True)
+
+    def report_last(self, step: int, value: float, others: Mapping[str, float]) -> None:
+        """The metric itself comes first of all, as a run with no search follows the first name that it hears."""
+        is_first = not self._has_reported
+        if is_first:
+            self.report(step, value)
+        for name, other in others.items():
+            if self._tuner and name != self.tag:
+                self._tuner.report_hyperparameter_tuning_metric(name, other, global_step=step)
+        if not is_first:
+            self.report(step, value)
 
     def meets_target(self, value: float) -> bool:
         """A recurring job trains only until its metric is good enough."""

@@ -9,10 +9,9 @@ import numpy as np
 import treelite
 from cuml.ensemble import RandomForestClassifier, RandomForestRegressor
 
-from submit_trainer.tables.dataset import Split
-from submit_trainer.tables.encoding import Floats
-from submit_trainer.training.flags import Options
-from submit_trainer.trees.scores import MISSING_STAND_IN, TREELITE_FILE
+from submit_trainer.tables.dataset import Floats
+from submit_trainer.trees.learner import Assignment
+from submit_trainer.trees.scores import MISSING_STAND_IN, TREELITE_FILE, Numbers
 
 
 def _frame(features: Floats) -> Any:
@@ -23,17 +22,19 @@ def _frame(features: Floats) -> Any:
 class CudaForest:
     """cuML cannot add trees to a forest, so each report's trees are a forest of their own, joined at the end."""
 
-    def __init__(self, options: Options, classes: int, train: Split, test: Split, steps: int, gpu: bool) -> None:
-        self._options = options
-        self._classes = classes
-        self._train, self._test = _frame(train.features()), _frame(test.features())
-        labels = train.labels()
+    def __init__(self, work: Assignment) -> None:
+        self._options, self._seed = work.options, work.seed
+        self._classes = classes = work.classes
+        self._train = _frame(work.training.features())
+        self._test = _frame(work.judging) if len(work.judging) else None
+        labels = work.training.labels()
         # cuML numbers the classes that it sees, so one missing from this fold would shift the rest.
         self._present = np.unique(labels).astype(np.int32) if classes else None
         self._labels = cudf.Series(labels.astype(np.int32 if classes else np.float32))
         self._parts: list[Any] = []
         self._grown = 0
         self._sum: Any = 0.0
+        self._gains: list[Numbers] = []
 
     def grow(self, steps: int) -> Iterator[int]:
         options, trees = self._options, steps - self._grown
@@ -42,12 +43,15 @@ class CudaForest:
             max_depth=options.hpo_max_depth,
             max_features=float(options.hpo_max_features),  # an int would be a count
             n_bins=options.hpo_num_bins,
-            random_state=options.seed + self._grown,
+            random_state=self._seed + self._grown,
             output_type="numpy",
         )
         forest.fit(self._train, self._labels)
-        votes = forest.predict_proba(self._test) if self._classes else forest.predict(self._test)
-        self._sum = self._sum + trees * np.asarray(votes, np.float32)
+        if self._test is not None:
+            votes = forest.predict_proba(self._test) if self._classes else forest.predict(self._test)
+            self._sum = self._sum + trees * np.asarray(votes, np.float32)
+        if (gains := getattr(forest, "feature_importances_", None)) is not None:
+            self._gains.append(trees * np.nan_to_num(np.asarray(gains, np.float64)))
         self._parts.append(forest.as_treelite())
         self._grown = steps
         yield steps
@@ -60,7 +64,11 @@ class CudaForest:
         spread[:, self._present] = mean
         return spread
 
-    def save(self, folder: Path) -> str:
+    def importance(self) -> Numbers | None:
+        return np.sum(self._gains, axis=0) if self._gains else None
+
+    def save(self, folder: Path, stem: str, steps: int, feature_names: list[str]) -> str:
+        """It is never one of a bag, nor cut short, and Treelite keeps no names."""
         treelite.Model.concatenate(self._parts).serialize(str(folder / TREELITE_FILE))
         if self._present is not None:
             np.save(folder / "classes.npy", self._present)

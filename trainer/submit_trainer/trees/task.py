@@ -1,144 +1,152 @@
 """Trains a forest or boosted trees on a table, on one machine or several."""
 
-import functools
-import json
+import dataclasses
+import math
 import statistics
 import tempfile
-import warnings
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
-import numpy as np
-import xgboost
-
-from submit_trainer.runtime import gpus, storage
+from submit_trainer.runtime import gpus, structured
 from submit_trainer.runtime.errors import InputError
-from submit_trainer.tables import dataset
-from submit_trainer.tables.column_scan import ColumnScan
-from submit_trainer.tables.dataset import Chunk, Split
-from submit_trainer.tables.encoding import Encoding, Floats
-from submit_trainer.training import cluster
-from submit_trainer.training.flags import ACCURACY_TAG, RMSE_TAG, Options, beyond_cuml
+from submit_trainer.tables import cache, locations
+from submit_trainer.tables.dataset import Split, Table
+from submit_trainer.tables.settings import TableSettings
+from submit_trainer.training import cluster, flags, reporting
+from submit_trainer.training.flags import Options
 from submit_trainer.training.outputs import Outputs
-from submit_trainer.training.reporting import Metric, Pace
-from submit_trainer.trees import boosters, collective, scores
+from submit_trainer.training.reporting import Metric
+from submit_trainer.trees import collective, engines, evaluation, instructions
 from submit_trainer.trees.collective import Workers
+from submit_trainer.trees.growing import Grown, Training
+from submit_trainer.trees.judging import Judge
+from submit_trainer.trees.scores import Outcome
 
-# The same steps in every trial, so that a search can compare them; closer together early, where it stops most.
-_EARLY_REPORTS = (2, 4, 6, 10, 15, 20, 30, 40)
-
-
-class Learner(Protocol):
-    def grow(self, steps: int) -> Iterator[int]:
-        """Grow to this many trees or rounds, yielding the count on the way."""
-
-    def predict(self) -> Floats:
-        """The output for the held-out rows."""
-
-    def save(self, folder: Path) -> str:
-        """Write the model and return its file's name."""
+Scores = dict[str, float]
 
 
-def _prove_cuda() -> None:
-    if not xgboost.build_info().get("USE_CUDA"):
-        raise gpus.unusable("this XGBoost is a CPU build. Use the rapids image, or install xgboost-cu12.")
-    try:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            probe = xgboost.train({"device": "cuda"}, xgboost.DMatrix(np.eye(2), label=[0, 1]), 1)
-    except xgboost.core.XGBoostError as error:
-        raise gpus.unusable(str(error).splitlines()[0]) from error
-    # XGBoost only warns when it falls back to the CPU.
-    if not json.loads(probe.save_config())["learner"]["generic_param"]["device"].startswith("cuda"):
-        raise gpus.unusable(f"XGBoost does not see it ({caught[0].message if caught else 'no CUDA device'}).")
+def _read_table(options: Options, settings: TableSettings, workers: Workers, scratch: Path) -> Table:
+    where = locations.for_trees(options, structured.note)
+
+    def load() -> Table:
+        from submit_trainer.tables import doubts, loading  # a trial that finds the table ready needs no Arrow
+
+        table = loading.load(where, settings, workers, scratch)
+        splits = (Split(table.chunks, folds) for run in table.runs for division in run for folds in division)
+        if not all(workers.gather(all(map(len, splits)))):
+            fewer = ", or use fewer workers" if workers.size > 1 else ""
+            raise InputError(f"there are too few labelled rows to hold some out. Give more, or raise --sample{fewer}.")
+        table.notes += doubts.about(table, settings, workers).warnings()
+        return table
+
+    table = cache.table(where, settings, workers, load)
+    for note in table.notes if workers.rank == 0 else ():
+        structured.note(note)
+    kind = f"{len(table.class_names)} classes" if table.class_names else "regression"
+    print(f"Read {sum(len(chunk.labels) for chunk in table.chunks):,} rows, {len(table.titles)} features; {kind}.")
+    return table
 
 
-def _learner(options: Options, gpu: bool, machines: int) -> Callable[..., Learner]:
-    if gpu and options.model_type == "RandomForest" and machines == 1:
-        if problem := beyond_cuml(options):
-            raise InputError(problem)
-        try:
-            from submit_trainer.trees.rapids import CudaForest
-        except (ImportError, RuntimeError) as error:
-            raise gpus.unusable(f"cuML does not load ({error}). Use the rapids image.") from error
-        return CudaForest
-    if gpu:
-        _prove_cuda()
-    return boosters.Forest if options.model_type == "RandomForest" else boosters.Boosting
+def _means(folds: list[Scores]) -> Scores:
+    return {name: statistics.fmean(fold[name] for fold in folds) for name in folds[0] if all(name in f for f in folds)}
 
 
-def _merged(first: ColumnScan, second: ColumnScan) -> ColumnScan:
-    first.merge(second)
-    return first
+def _cross_validate(
+    training: Training, table: Table, judge: Judge, metric: Metric | None
+) -> tuple[Grown, list[Scores]]:
+    """The last fold's model, and each fold's scores. There is usually one."""
+    report = metric.report if metric else lambda step, value: None
+    folds: list[Scores] = []
+    for divisions in table.runs:
+        if folds:  # by fold, since trees restart in each and trials must compare
+            report(len(folds), _means(folds)[judge.metric])
+        grown = training.run(divisions, report if len(table.runs) == 1 else None)
+        if not math.isfinite(score := judge.defined(grown.outcome)):
+            report(grown.last_step, score)  # which says that it diverged
+        baseline = grown.outcome.baselines()[judge.metric]
+        folds.append({f"baseline_{judge.metric}": baseline} | grown.outcome.scores())
+    return grown, folds
 
 
-def _load(options: Options, workers: Workers, scratch: Path) -> tuple[Encoding, list[Chunk]]:
-    """Each machine takes its own files or, where there are too few, its own rows of every file."""
-    locations = dataset.locate(options)
-    share, everything = slice(workers.rank, None, workers.size), slice(None)
-    by_file = len(locations) >= workers.size
-    paths = [storage.localise(location, scratch) for location in locations[share if by_file else everything]]
-    scan = ColumnScan(paths, options.label, options.ignore_columns.split(",") if options.ignore_columns else ())
-    rows = scan.rows
-    encoding = (functools.reduce(_merged, workers.gather(scan)) if by_file else scan).encoding(options.task)
-    chunks = dataset.load(
-        paths,
-        encoding,
-        rows,
-        folds=dataset.fold_count(options.cv_folds),
-        seed=options.seed,
-        sample=options.sample,
-        shard=everything if by_file else share,
-    )
-    kind = f"{encoding.classes} classes" if encoding.classes else "regression"
-    print(f"Read {sum(len(chunk.labels) for chunk in chunks):,} rows, {len(encoding.features)} features; {kind}.")
-    return encoding, chunks
+def _verdict(outcome: Outcome, table: Table, metric: str) -> dict[str, Any]:
+    """Prints how the model did, and returns that for its metadata."""
+    scores, baselines, rule = outcome.scores(), outcome.baselines(), outcome.rule
+    print(f"Held out: {table.held_out}; {len(outcome.labels):,} rows.")
+    for name, score in scores.items():
+        print(f"  {name} = {score:.5g} (a constant guess: {baselines[name]:.5g})")
+    if rule.classes == 2:
+        print(f"The answer is {table.class_names[rule.positive]!r} from a probability of {rule.threshold:.4g} up.")
+    warnings = [note for note in table.notes if note.startswith("Warning: ")]
+    if doubt := evaluation.doubt(outcome, metric):
+        warnings.append(f"Warning: {doubt}")
+        structured.emit(warnings[-1], doubt=doubt)
+    return {
+        "measure": metric,
+        "score": scores[metric],
+        "scores": scores,
+        "baselines": baselines,
+        "held_out": {
+            "rows": len(outcome.labels),
+            "which": table.held_out,
+            "files": table.held_out_files,
+            "fingerprint": table.fingerprint,
+        },
+        "positive": rule.positive,
+        "threshold": rule.threshold,
+        "warnings": warnings,
+        "notes": [note for note in table.notes if note not in warnings],
+        "figures": evaluation.figures(outcome, table.class_names),
+    }
 
 
-def _report_steps(steps: int) -> list[int]:
-    stride = 20 * (1 + steps // 800)
-    return sorted({step for step in (*_EARLY_REPORTS, *range(40, steps, stride)) if step < steps} | {steps})
+def _write_model(training: Training, table: Table, steps: int, folder: Path) -> dict[str, Any]:
+    assert training.bag
+    folder.mkdir()
+    names, importance = instructions.feature_names(table.titles), training.bag.importance(table.titles)
+    files = training.bag.save(folder, steps, names)
+    return {
+        "file": files[0],
+        "files": files,
+        "steps": steps,
+        "feature_names": names,
+        "feature_types": training.feature_types,
+        "importance": importance,
+        "classes": table.class_names,
+        **table.encoding,
+    }
 
 
 def _train(options: Options, workers: Workers, scratch: Path) -> None:
     gpu = gpus.wanted(options.compute_type)
-    make_learner = _learner(options, gpu, workers.size)
+    make_learner = engines.choose(options, gpu, workers.size)
     outputs = Outputs(options) if workers.rank == 0 else None
-    encoding, chunks = _load(options, workers, scratch)
-    tag = options.metric_tag or (ACCURACY_TAG if encoding.classes else RMSE_TAG)
-    metric = Metric(tag) if outputs else None
-    steps = options.hpo_num_est or options.hpo_num_boost_round
-    steps = min(steps, options.max_steps or steps)
-    pace = Pace(steps * options.cv_folds)
-    fold_scores: list[float] = []
-    for fold in range(options.cv_folds):
-        train_rows, test_rows = Split(chunks, fold, held_out=False), Split(chunks, fold, held_out=True)
-        if not len(train_rows) or not len(test_rows):
-            raise InputError("there are too few labelled rows to hold some out. Give more, or raise --sample.")
-        learner = make_learner(options, encoding.classes, train_rows, test_rows, steps, gpu)
-        labels = test_rows.labels()
-        if fold == options.cv_folds - 1:
-            chunks.clear()  # the learner has its own, smaller copy
-        for step in _report_steps(steps):
-            for grown in learner.grow(step):
-                workers.total(0)  # tells the watchdog that every machine is alive
-                pace.done(fold * steps + grown)
-            total, rows = workers.total(scores.summed(learner.predict(), labels, encoding.classes), len(labels))
-            score = scores.score(total, rows, encoding.classes)
-            if metric and options.cv_folds == 1:
-                metric.report(step, score)
-        fold_scores.append(score)
-        if metric and options.cv_folds > 1:  # by fold, since trees restart in each and trials must compare
-            metric.report(fold + 1, statistics.fmean(fold_scores))
-        if fold < options.cv_folds - 1:
-            del learner  # or two folds' matrices would be in memory at once
-    if outputs:
-        folder = scratch / "model"
-        folder.mkdir()
-        facts = {"file": learner.save(folder), "metric": tag, "score": score, "fold": fold}
-        folds = {"folds": dataset.fold_count(options.cv_folds), "fold_scores": fold_scores}
-        outputs.save(folder, facts | folds | {"device": "GPU" if gpu else "CPU"} | encoding.to_json())
+    # Vertex may tell only the primary what a search waits for.
+    chosen = workers.gather(flags.chosen_metric(options, reporting.awaited_tag()))[0]
+    settings = TableSettings.of(options, chosen)
+    table = _read_table(options, settings, workers, scratch)
+    judge = Judge(options, table, chosen or ("accuracy" if table.class_names else "rmse"), workers)
+    metric = Metric(reporting.tag_for(options, judge.metric)) if outputs else None
+    training = Training(options, table, judge, workers, make_learner, gpu)
+    grown, folds = _cross_validate(training, table, judge, metric)
+    if options.all_rows:
+        print("Training again, on every row. The scores are from before that.")
+        training.on_all_rows(grown.steps)
+    if not metric or not outputs:
+        return
+    verdict, means = _verdict(grown.outcome, table, judge.metric), _means(folds)
+    metric.report_last(len(folds) if len(folds) > 1 else grown.last_step, means[judge.metric], means)
+    facts = {
+        "metric": metric.tag,
+        "device": "GPU" if gpu else "CPU",
+        "fold": len(folds) - 1,
+        "folds": settings.folds,
+        "fold_scores": [fold[judge.metric] for fold in folds],
+        "table": dataclasses.asdict(settings),
+        **verdict,
+        **_write_model(training, table, grown.steps, scratch / "model"),
+    }
+    instructions.write(scratch / "model", facts)
+    outputs.save(scratch / "model", facts)
 
 
 def train(options: Options) -> None:

@@ -1,0 +1,121 @@
+"""What lets a saved model be used without this package: its features' names and types, and a note."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from submit_trainer.tables.dataset import Table
+from submit_trainer.training.flags import Options
+from submit_trainer.trees.scores import TREELITE_FILE
+
+_NOTE = """\
+# A model of {label}
+
+It scored {measure} = {score:.5g} on {rows:,} held-out rows. `metadata.json` has its other scores, and the name and
+type of each feature. With `submit` installed, run `submit-predict THIS_FOLDER TABLE`.
+
+Without it, {library} gives the same answers through the code below. Give it a pandas table with the training table's
+headings, and with numbers as numbers: no currency signs or decimal commas. Dates are best given as dates.
+
+```python
+{code}```
+"""
+_FEATURES = """\
+import json
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import {module}
+
+
+def folded(cell):
+    text = str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
+    return unicodedata.normalize("NFC", text.strip()).casefold()
+
+
+def encode(cells, feature):
+    reader, values = feature["reader"], feature["values"]
+    if reader == "text":
+        return cells.map(folded, na_action="ignore").map({{folded(text): n for n, text in enumerate(values)}})
+    if reader == "yes/no":
+        yes = ["1", "yes", "true", "y", "t", "wahr", "ja", "oui", "vrai"]
+        return cells.map(lambda cell: folded(cell) in yes, na_action="ignore")
+    if reader == "time of day":
+        times = pd.to_datetime(cells.map(str, na_action="ignore"), format="mixed").dt.floor("s")
+        return (times - times.dt.normalize()) / pd.Timedelta(hours=1)
+    if reader in ("number", "decimal comma"):
+        numbers = pd.to_numeric(cells, errors="coerce").astype(float).replace([np.inf, -np.inf], np.nan)
+        return numbers.map({{value: n for n, value in enumerate(values)}}) if values else numbers - feature["origin"]
+    times = pd.to_datetime(cells, format="mixed", dayfirst=reader == "day/month/year", utc=True).dt.floor("s")
+    return {{
+        None: (times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1) - feature["origin"],
+        "hour": (times - times.dt.normalize()) / pd.Timedelta(hours=1),
+        "weekday": times.dt.weekday,
+        "month": times.dt.month,
+    }}[feature["part"]]
+
+
+def predict(table, folder="."):
+    facts = json.loads(Path(folder, "metadata.json").read_text(encoding="utf-8"))
+    columns = [encode(table[feature["name"]], feature).astype(float) for feature in facts["features"]]
+    features = np.column_stack(columns).astype(np.float32)
+"""
+_XGBOOST = """\
+    models = [xgboost.Booster(model_file=Path(folder, name)) for name in facts["files"]]
+    output = np.mean([model.inplace_predict(features) for model in models], axis=0)
+"""
+_TREELITE = """\
+    model = treelite.Model.deserialize(str(Path(folder, facts["file"])))
+    output = treelite.gtil.predict(model, np.nan_to_num(features, nan=-1e30)).reshape(len(features), -1)
+"""
+_SPREAD = """\
+    votes, output = output, np.zeros((len(features), len(facts["label"]["values"])))
+    output[:, np.load(Path(folder, "classes.npy"))] = votes
+"""
+_NUMBER = "    return output.ravel()\n"
+_CLASSES = '    classes = np.array(facts["classes"])\n'
+_LIKELIEST = "    return classes[output.argmax(axis=1)]\n"
+_BY_THRESHOLD = """\
+    second = output.reshape(len(features), -1)[:, -1]  # the probability of classes[1]
+    if facts["threshold"] == 0.5:
+        return classes[(second > 0.5).astype(int)]
+    positive = facts["positive"]
+    is_flagged = (second if positive else 1 - second) >= facts["threshold"]
+    return classes[np.where(is_flagged, positive, 1 - positive)]
+"""
+
+
+def feature_names(titles: Sequence[str]) -> list[str]:
+    """XGBoost takes no brackets, less-than signs or control characters in a name, and no name twice."""
+    names: dict[str, None] = {}
+    for title in titles:
+        name = re.sub(r"[\x00-\x1f]", " ", title).replace("[", "(").replace("]", ")").replace("<", " under ")
+        while name in names:
+            name += "_"
+        names[name] = None
+    return list(names)
+
+
+def feature_types(table: Table, options: Options) -> list[str]:
+    all_in_sets = options.hpo_category_splits == "sets"
+    features = table.encoding["features"]
+    return ["c" if each["is_unordered"] or (all_in_sets and each["values"]) else "q" for each in features]
+
+
+def write(folder: Path, facts: Mapping[str, Any]) -> None:
+    is_treelite, classes = facts["file"] == TREELITE_FILE, len(facts["classes"])
+    code = _FEATURES.format(module="treelite" if is_treelite else "xgboost")
+    code += _TREELITE + (_SPREAD if classes else "") if is_treelite else _XGBOOST
+    code += _CLASSES + (_BY_THRESHOLD if classes == 2 else _LIKELIEST) if classes else _NUMBER
+    note = _NOTE.format(
+        label=" ".join(re.sub(r"[^\w .%-]", " ", facts["label"]["name"]).split()),  # so that it is not taken for markup
+        measure=facts["measure"],
+        score=facts["score"],
+        rows=facts["held_out"]["rows"],
+        library="Treelite" if is_treelite else "plain XGBoost",
+        code=code,
+    )
+    (folder / "README.md").write_text(note, encoding="utf-8")
