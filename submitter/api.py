@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from submit_trainer.runtime.objects import is_in_cloud
+from submit_trainer.training.outputs import METADATA
 from submitter import clock
 from submitter.backends import registry
 from submitter.backends.base import Backend, move_without_overwriting
@@ -19,6 +20,7 @@ from submitter.formats.config import Config as Config
 from submitter.history.record import Record, new_id
 from submitter.job.log_line import LogLine
 from submitter.job.model import Job as Job
+from submitter.job.program import Trainer
 from submitter.job.state import Run as Run
 from submitter.job.state import Trial as Trial
 from submitter.listener import Listener as Listener
@@ -179,6 +181,19 @@ def fetch(
             )
         move_without_overwriting(Path(scratch), destination)
     return destination
+
+
+def model_facts(run: Run, listener: Listener = _SILENT) -> dict[str, Any]:
+    """The metadata of the best trial's model, where our trainer saved one."""
+    if not run.best or not run.best.output or not isinstance(run.job.primary.program, Trainer):
+        return {}
+    try:
+        content = _backend(run, listener).read(run, f"{run.best.output.rstrip('/')}/{METADATA}")
+        facts = json.loads(content or "{}")
+    except (SubmitError, ValueError) as error:
+        listener.note(f"Warning: the best model's {METADATA} cannot be read: {error}")
+        return {}
+    return facts if isinstance(facts, dict) else {}
 
 
 def trial_of(run: Run, number: int) -> Trial:

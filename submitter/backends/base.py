@@ -39,6 +39,9 @@ class Backend(Protocol):
     def download(self, run: Run, location: str, folder: Path) -> None:
         """Copy a trial's output into an empty folder."""
 
+    def read(self, run: Run, location: str) -> bytes | None:
+        """One file of a trial's output, if it is there."""
+
 
 def move_without_overwriting(source: Path, destination: Path) -> None:
     files = [path.relative_to(source) for path in sorted(source.rglob("*")) if path.is_file()]

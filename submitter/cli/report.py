@@ -22,5 +22,5 @@ def command(
     run = api.status(options.find(job, project, region), usage=True, listener=Watcher())
     path = (output or Path(f"{run.id}.html")).absolute()
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(page.render(run), encoding="utf-8", errors="replace")
+    path.write_text(page.render(run, api.model_facts(run, Watcher())), encoding="utf-8", errors="replace")
     print(path)

@@ -3,14 +3,15 @@
 import json
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from submit_trainer.runtime.usage import Reading
 from submitter.advice import origins
-from submitter.advice.report import analysis, charts
+from submitter.advice.report import analysis, charts, model
 from submitter.advice.report.charts import Chart, Mark
 from submitter.backends.registry import traits_of
 from submitter.job.space import walk
@@ -71,7 +72,7 @@ def _charts(run: Run) -> Iterator[Chart]:
         yield Chart(f"{name} against the metric", axis, metric, marks)
 
 
-def render(run: Run) -> str:
+def render(run: Run, model_facts: Mapping[str, Any] | None = None) -> str:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -94,6 +95,7 @@ def render(run: Run) -> str:
         importance=analysis.importance(run),
         charts=list(_charts(run)),
         frame=charts,
+        model=model.section(model_facts or {}),
         metrics=[name for name in run.metric_names if name != run.job.metric],
         names=list(dict.fromkeys(name for trial in run.trials for name in trial.parameters)),
         usage={trial.id: Reading(**trial.usage) for trial in run.trials if trial.usage},

@@ -64,6 +64,9 @@ class MachineBackend(SupervisedBackend):
         if Path(location).is_dir():
             shutil.copytree(location, folder, dirs_exist_ok=True)
 
+    def read(self, run: Run, location: str) -> bytes | None:
+        return Path(location).read_bytes() if Path(location).is_file() else None
+
 
 class LocalBackend(MachineBackend):
     def prepared(self, draft: Run) -> Run:

@@ -29,3 +29,6 @@ class VertexBackend:
 
     def download(self, run: Run, location: str, folder: Path) -> None:
         buckets.download(self.connect(run), location, folder)
+
+    def read(self, run: Run, location: str) -> bytes | None:
+        return buckets.read(self.connect(run), location)
