@@ -16,17 +16,19 @@ if TYPE_CHECKING:
     from submitter.job.state import Run
 
 
-def _winner(loaded: "Config | None", earlier: "Run", changes: dict[str, str]) -> "Config":
+def _winner(loaded: "Config | None", earlier: "Run", changes: dict[str, str], all_rows: bool) -> "Config":
     from submitter.formats import load
     from submitter.search.earlier_searches import winner_as_job
 
     if not loaded and (tuning := [key for key in changes if key.startswith("search.")]):
         raise InputError(f"--from-best is a single run, so it takes no {tuning[0]}. For a search, use --warm-start.")
     if loaded:
-        return dataclasses.replace(loaded, job=load.reload(winner_as_job(loaded.job, earlier), {}).job)
+        return dataclasses.replace(
+            loaded, job=load.reload(winner_as_job(loaded.job, earlier, all_rows=all_rows), {}).job
+        )
     # It runs where the search did, unless a flag says otherwise.
     place = {} if "project" in changes else {"backend": earlier.backend}
-    return load.reload(winner_as_job(earlier.job, earlier), {"backend": "null"} | place | changes)
+    return load.reload(winner_as_job(earlier.job, earlier, all_rows=all_rows), {"backend": "null"} | place | changes)
 
 
 def _compare_engines(run: "Run") -> None:
@@ -51,6 +53,9 @@ def command(
     variables: options.Variables = None,
     warm_start: Annotated[str | None, typer.Option(metavar="JOB", help="Learn from an earlier search.")] = None,
     from_best: Annotated[str | None, typer.Option(metavar="JOB", help="Run an earlier search's winner once.")] = None,
+    all_rows: Annotated[
+        bool, typer.Option("--all-rows", help="With --from-best: train the winner on every row of the table.")
+    ] = False,
     dry_run: options.DryRun = False,
     yes: options.Yes = False,
     wait: options.Wait = None,
@@ -62,11 +67,13 @@ def command(
     from submitter.cli import views
     from submitter.cli.watcher import watching
 
+    if all_rows and not from_best:
+        raise InputError("--all-rows goes with --from-best JOB. For one run of a config, add it to the args.")
     changes = options.overrides(settings, backend=backend, project=project, region=region, image=image)
     loaded = options.read(config, changes, variables) if config else None
     if from_best:
         search = api.status(options.find(from_best, project, region))
-        loaded = _winner(loaded, search, changes)
+        loaded = _winner(loaded, search, changes, all_rows)
         code, data = api.changes_since(search, loaded.job, offline=dry_run)
         if code:
             terminal.note(f"Warning: the code differs from the search's: {'; '.join(code)}. This runs it as it is now.")
@@ -99,6 +106,7 @@ def command(
         again = options.as_typed(
             config=config, from_best=from_best, region=region, image=image, set=settings, var=variables
         )
+        again += " --all-rows" if all_rows else ""
         cloud = f"--project {run.job.project or 'PROJECT'}" + (
             " --backend vertex" if loaded.job.backend and config and not backend else ""
         )

@@ -165,6 +165,8 @@ def summary(run: Run) -> None:
         say("Metrics: " + ", ".join(f"{name} = {cell(value)}" for name, value in best.metrics.items()))
     if run.tie_warning:
         say(f"Warning: {run.tie_warning}")
+    if best and best.warning and run.job.primary.program.is_trainer:
+        say(f"Warning: {best.warning}")
     if best and best.output:
         is_empty = os.path.isdir(best.output) and not os.listdir(best.output)
         label = "Model folder" if is_rented else "Model"  # only `fetch` looks inside a bucket
@@ -200,7 +202,8 @@ def details(run: Run) -> None:
             say(f"Trial {trial.id} is {trial.reason}")
         say()
     summary(run)
-    doubtful = [trial for trial in run.trials if trial.warning]
+    told = run.best if run.job.primary.program.is_trainer else None  # by the summary
+    doubtful = [trial for trial in run.trials if trial.warning and trial is not told]
     if doubtful:
         more = f" {len(doubtful) - 1} more trial(s) have a warning; --json shows each." if doubtful[1:] else ""
         say(f"Warning about trial {doubtful[0].id}: {doubtful[0].warning}{more}")

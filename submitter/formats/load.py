@@ -9,8 +9,9 @@ from typing import Any, Protocol
 
 from submit_trainer.runtime import objects
 from submit_trainer.text.decoding import decode
+from submit_trainer.training import metrics
 from submitter.errors import ConfigError
-from submitter.formats import foreign, legacy, native, placeholders, text, vertex
+from submitter.formats import foreign, legacy, local_table, native, placeholders, text, vertex
 from submitter.formats.config import Config
 from submitter.formats.nodes import Node, Report
 from submitter.job import checks, hardware_checks
@@ -18,7 +19,7 @@ from submitter.job.arguments import flag_value, with_flag
 from submitter.job.fields import plain
 from submitter.job.findings import Finding
 from submitter.job.model import Job
-from submitter.job.program import DATA_FLAG
+from submitter.job.program import DATA_FLAG, TRAINERS_PATHS, Trainer
 from submitter.job.space import walk
 from submitter.projects import checks as project_checks
 
@@ -70,12 +71,23 @@ def _anchored(job: Job, folder: Path) -> Job:
         inside = job.source and getattr(job, key) and os.path.join(changes["source"], getattr(job, key))
         if inside and not os.path.exists(changes[key]) and os.path.exists(inside):
             changes[key] = inside
-    data = flag_value(job.args, DATA_FLAG)
-    if data and DATA_FLAG in job.primary.program.inputs:
-        changes["args"] = with_flag(job.args, DATA_FLAG, absolute(data) or data)
+    for flag in TRAINERS_PATHS if isinstance(job.primary.program, Trainer) else (DATA_FLAG,):
+        if (data := flag_value(job.args, flag)) and flag in job.primary.program.inputs:
+            changes["args"] = with_flag(changes.get("args", job.args), flag, absolute(data) or data)
     if not job.source and (job.dockerfile or (job.command and job.primary.program.is_built)):
         changes["source"] = os.path.dirname(changes["dockerfile"]) if job.dockerfile else str(folder)
     return job.model_copy(update=changes)
+
+
+def _with_goal(job: Job) -> Job:
+    """Our trainer's metrics are known, so naming one is enough. Any other program's is maximized unless told."""
+    search = job.search
+    if not search or "goal" in search.model_fields_set or not isinstance(job.primary.program, Trainer):
+        return job
+    # The released hpo_rmse has always asked for its goal.
+    metric = flag_value(job.args, "--metric") or (None if search.metric == metrics.RMSE_TAG else search.metric)
+    goal = metrics.goal(metrics.measured_by(metric) or "accuracy")
+    return job.model_copy(update={"search": search.model_copy(update={"goal": goal})})
 
 
 def _missing_files(job: Job) -> Iterator[Finding]:
@@ -97,7 +109,7 @@ def _missing_files(job: Job) -> Iterator[Finding]:
 
 
 def _files(job: Job) -> list[Finding]:
-    return list(_missing_files(job)) or list(project_checks.findings(job))
+    return list(_missing_files(job)) or [*project_checks.findings(job), *local_table.findings(job)]
 
 
 def _note_sorting(tree: Node, job: Job, report: Report) -> None:
@@ -178,6 +190,7 @@ def _finish(root: Node, file: Path, settings: Mapping[str, str], report: Report,
     later = Report(notes=report.notes)
     job, broken = native.build(tree, later)
     if job:
+        job = _with_goal(job)
         job, findings = (
             hardware_checks.without_retired(job) if converting else (_anchored(job, file.absolute().parent), [])
         )

@@ -105,6 +105,7 @@ def _fixed_args(job: Job, pool: Replicas, inputs: Mapping[str, str]) -> list[str
             args = [*args, as_word(flag, location)]
         elif flag_value(args, flag) == flag_value(job.primary.args, flag):  # a pool's own data path stays its own
             args = with_flag(args, flag, location)
+    args = [*args, *(as_word(*pair) for pair in pool.program.metric_flags(job.metric).items())]
     fixed = {name: adapting.fixed_value(text) for name, text in job.fixed.items() if text != adapting.ABSENT}
     return [*args, *(as_word(name, as_text(value)) for name, value in fixed.items())]
 

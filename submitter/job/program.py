@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from submit_trainer.runtime.adapter import templates
 from submit_trainer.runtime.adapter.instructions import DEFAULT_FLAG_STYLE
-from submit_trainer.training import flags
+from submit_trainer.training import flags, metrics
 from submitter.job.arguments import dashed, flag_value, flags_in, with_flag
 from submitter.job.findings import Finding
 from submitter.job.space import walk
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 BUILT_IN_IMAGES = ("rapids", "tensorflow", "cpu")
 WRAPPER = "submit-wrapper"
 DATA_FLAG = "--data-input-path"
+VALIDATION_FLAG = "--validation-path"
+TRAINERS_PATHS = (DATA_FLAG, VALIDATION_FLAG)
 _NAME_FLAG = "--data-name"
 _ONLY_THE_TRAINERS = ("--do-hpo", "--cloud-type", "--hpo-")
 
@@ -69,6 +71,10 @@ class Program:
         """Which files of this input it reads, if not all."""
         return None
 
+    def metric_flags(self, metric: str | None) -> dict[str, str]:
+        """What has it measure the metric that a job names."""
+        return {}
+
     def check(self, job: "Job", pool: "Replicas") -> Iterator[Finding]:
         yield from ()
 
@@ -85,8 +91,11 @@ class Trainer(Program):
 
     @property
     def inputs(self) -> dict[str, str]:
-        data = flag_value(self.args, DATA_FLAG)
-        return super().inputs | ({DATA_FLAG: data} if data else {})
+        return super().inputs | {flag: path for flag in TRAINERS_PATHS if (path := flag_value(self.args, flag))}
+
+    def metric_flags(self, metric: str | None) -> dict[str, str]:
+        is_told = {"--metric", "--metric-tag"}.intersection(flags_in(self.args))
+        return {"--metric": str(metric)} if metric in metrics.NAMES and not is_told else {}
 
     def pattern_within(self, flag: str) -> str | None:
         name = flag_value(self.args, _NAME_FLAG)

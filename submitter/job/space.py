@@ -44,6 +44,11 @@ def _truth(value: Any) -> bool:
     return _TRUTHS[str(value).lower()]
 
 
+def _converter(kind: object) -> Callable[[Any], Value]:
+    converters: dict[object, Callable[[Any], Value]] = {"categorical": str, "switch": _truth}
+    return converters.get(kind, _number)
+
+
 def as_text(value: Value) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
@@ -71,6 +76,8 @@ class Parameter(ConfigModel):
     """Only min, min + step and so on are tried."""
     values: Listed = []
     """Whole numbers for an integer, any numbers for a discrete parameter, and texts for a categorical one."""
+    first: bool | int | float | str | None = None
+    """Its value in the first trial. A managed Vertex search, a grid and a warm start choose their own."""
     scale: Annotated[Literal["linear", "log", "reverse_log"] | None, Lowered] = None
     conditional: Annotated[list["Condition"], BeforeValidator(listed)] = []
     """Parameters that exist only for some of this one's values."""
@@ -86,11 +93,15 @@ class Parameter(ConfigModel):
             raise ValueError("lists a value twice")
         return list(typed)
 
+    @field_validator("first")
+    @classmethod
+    def _typed_first(cls, value: Value | None, info: ValidationInfo) -> Value | None:
+        return value if value is None else _converter(info.data.get("type"))(value)
+
     @field_validator("conditional")
     @classmethod
     def _typed_conditions(cls, conditions: list["Condition"], info: ValidationInfo) -> list["Condition"]:
-        converters: dict[object, Callable[[Any], Value]] = {"categorical": str, "switch": _truth}
-        convert = converters.get(info.data.get("type"), _number)
+        convert = _converter(info.data.get("type"))
         return [c.model_copy(update={"when": [convert(value) for value in c.when]}) for c in conditions]
 
     def _check_range(self) -> None:
@@ -139,6 +150,8 @@ class Parameter(ConfigModel):
         for value in (value for condition in self.conditional for value in condition.when):
             if not self.allows(value):
                 raise ValueError(f"a condition waits for {value!r}, which this parameter never takes")
+        if self.first is not None and not self.allows(self.first):
+            raise ValueError(f"first is {self.first!r}, which this parameter never takes")
         return self
 
     @property
@@ -286,6 +299,10 @@ class Search(ConfigModel):
                 f"a grid cannot cover the double {doubles[0]}: give it a step, or list its values as discrete"
             )
         return self
+
+    @property
+    def has_first_values(self) -> bool:
+        return any(parameter.first is not None for _, parameter in walk(self.parameters))
 
     @property
     def failure_limit(self) -> int:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from submit_trainer.runtime.errors import InputError as FlagError
-from submit_trainer.training import flags
+from submit_trainer.training import flags, metrics
 from submitter.job import hardware
 from submitter.job.findings import Finding, KeyPath, path_of, warning
 from submitter.job.launch import as_received
@@ -37,7 +37,7 @@ def _points(job: Job) -> Iterator[Point]:
         yield {job.recurring.flag: job.recurring.first_size} if job.recurring else {}
 
 
-def _blamed(job: Job, pool: Replicas, message: str) -> KeyPath:
+def blamed(job: Job, pool: Replicas, message: str) -> KeyPath:
     words = message.replace(":", " ").replace(",", " ").replace(". ", " ").split()
     flag = next((word for word in words if word.startswith("--")), "")
     if job.search and flag[2:] in job.search.parameters:
@@ -46,23 +46,40 @@ def _blamed(job: Job, pool: Replicas, message: str) -> KeyPath:
     return path_of(job, pool, "args", *index[:1])
 
 
+def _tags(options: flags.Options, awaited: str | None) -> list[str]:
+    """Those that the trainer may report under. Without the table, the task is often unknown."""
+    if options.metric_tag:
+        return [options.metric_tag]
+    is_classes = options.task in (None, "classification") or (
+        options.data_name == flags.BUILT_IN_TABLE and options.label == "ArrDelayBinary" and options.task == "auto"
+    )
+    if options.metric:
+        names = [options.metric]
+    elif not flags.grows_trees(options):
+        names = ["accuracy"]
+    else:
+        kinds = metrics.FOR_REGRESSION if options.task == "regression" else metrics.NAMES
+        names = list(metrics.FOR_CLASSES if is_classes else kinds)
+    usual = [tag for tag in (flags.ACCURACY_TAG, flags.RMSE_TAG) if metrics.measured_by(tag) in names]
+    spelt = [awaited] if awaited and metrics.measured_by(awaited) in names else []
+    return [*names, *spelt, *usual] if options.metric else [*usual, *names, *spelt]
+
+
 def _metric_fit(job: Job, pool: Replicas, options: flags.Options) -> Iterator[Finding]:
-    block = "search" if job.search else "recurring"
-    task = getattr(options, "task", None) or "classification"
-    usual = {"classification": [flags.ACCURACY_TAG], "regression": [flags.RMSE_TAG]}
-    tags = [options.metric_tag] if options.metric_tag else usual.get(task, [flags.ACCURACY_TAG, flags.RMSE_TAG])
-    if options.data_name == flags.BUILT_IN_TABLE and options.label == "ArrDelayBinary" and task == "auto":
-        tags = tags[:1]
+    block, tags = "search" if job.search else "recurring", _tags(options, job.metric)
     if job.metric and job.metric not in tags:
+        measured = [tag for tag in tags[1:] if tag in metrics.NAMES]
+        choices = f"Use that name, or one of {', '.join(measured)}" if measured[1:] else "Use that name"
+        # A name that promises another metric must never be put on this one.
+        renaming = "" if metrics.measured_by(job.metric) else f", or add --metric-tag={job.metric} to the args"
         yield Finding(
             (block, "metric"),
-            f"the job waits for {job.metric!r}, but the trainer reports {tags[0]!r}. "
-            f"Use that name, or add --metric-tag={job.metric} to the args.",
+            f"the job waits for {job.metric!r}, but the trainer reports {tags[0]!r}. {choices}{renaming}.",
         )
-    if (job.metric, job.sign) in ((flags.ACCURACY_TAG, -1), (flags.RMSE_TAG, 1)):
+    metric = options.metric or metrics.measured_by(job.metric)
+    if job.metric and metric and (better := metrics.goal(metric)) != ("maximize" if job.sign == 1 else "minimize"):
         # Maximizing is the default, so with an error it is surely an oversight.
         is_oversight = job.sign == 1 and not options.metric_tag and pool.program.is_trainer
-        better = "minimize" if job.sign == 1 else "maximize"
         yield Finding((block, "goal"), f"this looks for the worst {job.metric}. Set `goal: {better}`.", is_oversight)
 
 
@@ -84,11 +101,21 @@ def _machine_fit(job: Job, pool: Replicas, options: flags.Options) -> Iterator[F
     on_gpu = pool.accelerator and options.compute_type != "CPU"
     machines = sum(other.replicas for other in job.replica_pools() if other.role in ("primary", "workers"))
     if on_gpu and machines == 1 and (problem := flags.beyond_cuml(options)):
-        yield Finding(_blamed(job, pool, problem), problem)
+        yield Finding(blamed(job, pool, problem), problem)
     if pool.accelerator and options.compute_type == "CPU":
         yield warning(path_of(job, pool, "accelerator"), "--compute-type=CPU leaves this paid GPU idle.")
     if pool.accelerator and pool.accelerator.count > 1 and model.image == "rapids":
         yield warning(path_of(job, pool, "accelerator", "count"), "trees use one GPU of each machine; the rest idle.")
+
+
+def first_options(job: Job) -> flags.Options | None:
+    """What our own trainer makes of the first trial's command line. None if it is not run, or would refuse."""
+    if not job.primary.program.is_trainer:
+        return None
+    try:
+        return flags.parse(as_received(job, job.primary, next(_points(job)), job.primary.program.inputs))
+    except FlagError:
+        return None
 
 
 def check(job: Job, pool: Replicas) -> Iterator[Finding]:
@@ -96,7 +123,7 @@ def check(job: Job, pool: Replicas) -> Iterator[Finding]:
         try:
             options = flags.parse(as_received(job, pool, point, job.primary.program.inputs))
         except FlagError as error:
-            path = _blamed(job, pool, str(error))
+            path = blamed(job, pool, str(error))
             if pool.program.is_trainer:
                 yield Finding(path, str(error))
             else:

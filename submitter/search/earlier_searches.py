@@ -3,11 +3,13 @@
 import json
 from typing import Any
 
+from submit_trainer.training import flags
 from submitter.errors import InputError
-from submitter.job import adapting
-from submitter.job.arguments import with_flag
+from submitter.job import adapting, trainer_checks
+from submitter.job.arguments import as_word, with_flag
 from submitter.job.launch import tuned_flags
 from submitter.job.model import Job
+from submitter.job.program import Trainer
 from submitter.job.space import Point, walk
 from submitter.job.state import Run
 from submitter.listener import Listener
@@ -46,19 +48,33 @@ def _as_fixed(job: Job, earlier: Job, point: Point) -> dict[str, Any]:
     }
 
 
-def winner_as_job(job: Job, earlier: Run) -> Job:
+def _for_the_trainer(job: Job, all_rows: bool) -> list[str]:
+    """A single run has no `search.metric`, so the trainer is told that itself."""
+    options = trainer_checks.first_options(job)
+    grows_trees = flags.grows_trees(options) if options else isinstance(job.primary.program, Trainer)
+    if all_rows and not grows_trees:
+        raise InputError("--all-rows is for the built-in trainer's forests and boosted trees.")
+    words = [as_word(*pair) for pair in job.primary.program.metric_flags(job.metric).items()]
+    if options and not words and not flags.chosen_metric(options) and flags.chosen_metric(options, job.metric):
+        words = [as_word("--metric", job.metric), as_word("--metric-tag", options.metric_tag or job.metric)]
+    return [*words, *(["--all-rows"] if all_rows and "--all-rows" not in job.primary.args else [])]
+
+
+def winner_as_job(job: Job, earlier: Run, *, all_rows: bool = False) -> Job:
     """The job as a single run, with the earlier search's best parameters as fixed flags."""
     best = earlier.best
     if best is None or not best.parameters:
         raise InputError(f"{earlier.id} has no best trial with parameters to run again.")
-    flags, changes = tuned_flags(earlier.job, best.parameters), {}
+    tuned, changes = tuned_flags(earlier.job, best.parameters), {}
     if any(adapting.needs(each, each.primary) for each in (job, earlier.job)):  # the wrapper must place them again
-        flags, changes = {}, _as_fixed(job, earlier.job, best.parameters)
+        tuned, changes = {}, _as_fixed(job, earlier.job, best.parameters)
+
+    more = _for_the_trainer(job, all_rows)
 
     def fixed(args: list[str]) -> list[str]:
-        for flag, value in flags.items():
+        for flag, value in tuned.items():
             args = with_flag(args, flag, value)
-        return args
+        return [*args, *more]
 
     own = {
         role: pool.model_copy(update={"args": fixed(pool.args)})

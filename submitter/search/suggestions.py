@@ -91,10 +91,13 @@ class Suggestions:
         self._study = optuna.create_study(direction="maximize", sampler=optuna.samplers.RandomSampler())
         self._has_sampler = False
 
-    def _raw(self, point: Point) -> dict[str, Any]:
+    def _encoded(self, value_of: Callable[[str, Parameter], Value | None]) -> dict[str, Any]:
         raw: dict[str, Any] = {}
-        _walk(self._search.parameters, lambda key, name, p: raw.setdefault(key, _encode(p, point.get(name))))
+        _walk(self._search.parameters, lambda key, name, p: raw.setdefault(key, _encode(p, value_of(name, p))))
         return {key: value for key, value in raw.items() if value is not None}
+
+    def _raw(self, point: Point) -> dict[str, Any]:
+        return self._encoded(lambda name, _: point.get(name))
 
     def _sampler(self, seed: int) -> optuna.samplers.BaseSampler:
         parameters = self._search.parameters
@@ -123,6 +126,9 @@ class Suggestions:
     def ask(self, number: int) -> Point:
         if not self._has_sampler:  # seeded by the trial too, or a resumed search would repeat its first draws
             self._study.sampler, self._has_sampler = self._sampler((self._seed * 7919 + number) % 2**32), True
+        is_free_to_choose = number == 1 and not self._earlier and self._search.algorithm != "grid"
+        if is_free_to_choose and (first := self._encoded(lambda _, parameter: parameter.first)):
+            self._study.enqueue_trial(first)
         point = self._draw(number)
         while self._search.algorithm == "grid" and repr(point) in self._tried:
             self.tell(number, None)

@@ -24,6 +24,7 @@ from submitter.search.runner import Blocked, Refused
 RUN_LABEL = "SUBMIT_JOB"
 _OUTPUT = "/submit/output"
 _METRICS = "/var/hypertune"
+_SHARED = "/submit/shared"
 _BAD_COMMAND = re.compile("exec:|exec format|executable file|no command specified", re.IGNORECASE)
 
 
@@ -44,6 +45,7 @@ class ContainerRunner(Rehearser):
         rootless = any("rootless" in option for option in info.get("SecurityOptions") or ())
         self._user = "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"  # so that outputs are the user's own
         self._mounts = [Mount(_OUTPUT, run.output, "bind")]
+        self._mounts += [Mount(_SHARED, str(self._shared), "bind")] if self._shared else []
         self._inputs = run.job.primary.program.inputs
         for number, (flag, location) in enumerate(self._inputs.items()):
             if not objects.is_in_cloud(location):
@@ -57,6 +59,9 @@ class ContainerRunner(Rehearser):
             self._extra[KEY_FILE] = "/submit/credentials.json"
             self._mounts.append(Mount(self._extra[KEY_FILE], os.path.abspath(key_file), "bind", read_only=True))
         self._watchdog = watchdog.Watchdog("containers", self._folder / contract.METRIC_FOLDER)
+
+    def _shared_as_seen(self) -> str:
+        return _SHARED
 
     def _can_share_a_pipe(self) -> bool:
         return self._shares_kernel

@@ -18,6 +18,7 @@ _VERTEX_NAMES = (
     environment.GPUS_REQUESTED,
     environment.PROGRESS_URI,
     environment.INSTRUCTIONS,
+    environment.SHARED_FOLDER,
 )
 _THREAD_LIMITS = (
     "OMP_NUM_THREADS",

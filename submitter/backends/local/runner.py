@@ -24,6 +24,7 @@ from submitter.job.fields import duration
 from submitter.job.figures import Pace, Usage, as_pace, as_remark, as_usage
 from submitter.job.launch import Launch, Resolved
 from submitter.job.model import Replicas
+from submitter.job.program import Trainer
 from submitter.job.state import Run
 from submitter.safe_text import masked
 from submitter.search.runner import Exit, Outcome, Progress, Started, Task
@@ -106,6 +107,10 @@ class MachineRunner(ABC):
         self.told_output: str | None = None  # what the program is told its output folder is, if not the real one
         self.on_survey: Callable[[Any], None] | None = None  # is told what the program wrote
         self._cards = self._cards_to_deal()
+        has_later_trials = run.job.search and run.job.search.max_trials > 1
+        self._shared = (
+            host.folder / "shared" if has_later_trials and isinstance(run.job.primary.program, Trainer) else None
+        )
         self.usage_seconds: float | None = 2 if run.job.recurring else None
         self.on_usage: Callable[[Usage], None] = lambda usage: None
 
@@ -142,6 +147,9 @@ class MachineRunner(ABC):
     def _service_variables(self) -> dict[str, str]:
         """Those that say which job, project and region this is."""
 
+    def _shared_as_seen(self) -> str:
+        return str(self._shared)
+
     def _launch(
         self, execution: Execution, replica: Replica, inputs: Mapping[str, str], base: str, metric_folder: str
     ) -> Launch:
@@ -169,6 +177,7 @@ class MachineRunner(ABC):
             service=self._service_variables(),
         )
         variables |= self._secrets | ({environment.PLAIN_METRIC_FILE: "1"} if self._needs_plain_file else {})
+        variables |= {environment.SHARED_FOLDER: self._shared_as_seen()} if self._shared else {}
         variables |= {environment.SURVEY: "1"} if surveys else {}
         return replace(plan, args=[expanded(word, variables) for word in plan.args], env=variables)
 
@@ -227,6 +236,8 @@ class MachineRunner(ABC):
         )
         self._executions[task.trial] = execution
         try:
+            if self._shared:
+                self._shared.mkdir(exist_ok=True)
             for replica in replicas:
                 self._deal_gpus(replica)
                 self._spawn(execution, replica)
@@ -310,6 +321,8 @@ class MachineRunner(ABC):
     def close(self) -> None:
         for execution in list(self._executions.values()):
             self._release(execution, has_finished=False)
+        if self._shared:
+            shutil.rmtree(self._shared, ignore_errors=True)
         self._log.close()
         if error := self._log.failure:
             self._note(f"Warning: some lines are missing from {self._log.path}: {error.strerror}.")

@@ -24,6 +24,7 @@ def to_vertex(job: Job) -> tuple[Body, list[str]]:
         "budget_usd: carried over as a timeout, with retries off.": job.budget_usd,
         "recurring: not carried over, as only `submit train` can choose the batch size.": job.recurring,
         "early stopping: not carried over, as Vertex's managed tuning ignores it.": search and search.early_stopping,
+        "first: not carried over, as Vertex chooses its own first trial.": search and search.has_first_values,
         "search.engine: not carried over; this is a managed tuning job.": search and job.engine != "managed",
         "search.seed: not carried over, as Vertex has none.": search and search.seed is not None,
         "failed trials: no limit was given, so half of the trials may fail.": search

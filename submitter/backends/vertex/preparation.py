@@ -18,7 +18,7 @@ from submitter.job import adapting, cost
 from submitter.job.launch import KEY_FILE, Resolved, TrialAttempt
 from submitter.job.model import Job
 from submitter.job.packing import Assignment
-from submitter.job.program import DATA_FLAG, WRAPPER, Trainer
+from submitter.job.program import DATA_FLAG, VALIDATION_FLAG, WRAPPER, Trainer
 from submitter.job.state import Placement, Run
 from submitter.job.wire import Body
 from submitter.listener import Listener
@@ -120,6 +120,8 @@ def _files(job: Job, flag: str, path: Path, listener: Listener) -> list[Path]:
     program = job.primary.program
     if flag == DATA_FLAG and isinstance(program, Trainer):  # only what it will read
         found = [Path(file) for file in trainer_storage.find(str(path), program.pattern_within(flag))]
+        if held_out := program.inputs.get(VALIDATION_FLAG):  # uploaded twice, it could not be told from the rest
+            found = [file for file in found if not file.resolve().is_relative_to(Path(held_out).resolve())]
     else:
         found = [Path(file) for file in trainer_storage.walk(str(path))] if path.is_dir() else [path]
     found = [file for file in found if ".git" not in file.relative_to(path).parts]

@@ -116,6 +116,8 @@ class Quote:
         is_managed = search and job.engine == "managed"
         if search and is_managed and search.early_stopping:
             lines.append("Vertex's managed tuning ignores early stopping; the packed and steered engines apply it.")
+        if search and is_managed and search.has_first_values:
+            lines.append("Vertex's managed tuning ignores `first`; the packed and steered engines start there.")
         if search and is_managed and self.timeout and cost.most_trials(job) > search.parallel_trials:
             lines.append(
                 f"Warning: Vertex has been seen to end a whole search at its timeout, here {duration(self.timeout)}, "
