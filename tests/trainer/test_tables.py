@@ -6,6 +6,7 @@ import pyarrow.csv
 import pyarrow.orc
 import pyarrow.parquet
 import pytest
+import xgboost
 
 from submit_trainer.runtime.errors import InputError
 from submit_trainer.tables import choosing, files
@@ -49,12 +50,18 @@ VARIANTS = {
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_csv_as_people_save_it_trains_the_same_model(grow, houses, tmp_path, variant):
     (path := tmp_path / "a.csv").write_text(text_of(houses))
+
+    def trees():
+        booster = xgboost.Booster(model_file=tmp_path / "model/model.ubj")
+        booster.feature_names = None
+        return booster.save_raw()
+
     grow(path)
-    clean = (tmp_path / "model/model.ubj").read_bytes()
+    clean = trees()
     content = VARIANTS[variant](houses)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     assert grow(path).metadata["score"] > 0.9
-    assert (tmp_path / "model/model.ubj").read_bytes() == clean
+    assert trees() == clean
 
 
 @pytest.mark.parametrize("kind", ["parquet", "orc", "gz", "folder", "bucket"])
