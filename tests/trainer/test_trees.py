@@ -95,8 +95,8 @@ def test_outputs_follow_vertex_and_trials_do_not_collide(grow, table, tmp_path, 
 def test_mistakes_fail_before_any_training(grow, table, monkeypatch, capsys):
     with pytest.raises(TrainerError, match="cannot write"):
         grow(table, f"--data-output-path={table}/below-a-file")
-    monkeypatch.setenv("CLOUD_ML_HP_METRIC_TAG", "accuracy")
-    with pytest.raises(InputError, match="'accuracy', but the trainer reports 'hpo_accuracy'"):
+    monkeypatch.setenv("CLOUD_ML_HP_METRIC_TAG", "quality")
+    with pytest.raises(InputError, match="'quality', but the trainer reports 'hpo_accuracy'"):
         grow(table)
     assert "step" not in capsys.readouterr().out
 
