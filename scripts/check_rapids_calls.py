@@ -16,7 +16,7 @@ from sklearn import ensemble
 
 from submit_trainer.predict import SavedModel
 from submit_trainer.tables.dataset import AIRLINE_SAMPLE
-from submit_trainer.trees import rapids, task
+from submit_trainer.trees import engines, rapids, task
 
 
 def check_signatures() -> None:
@@ -51,7 +51,7 @@ def check_round_trip() -> None:
 
     rapids.cudf = pandas
     rapids.RandomForestClassifier = lambda n_bins, output_type, **shared: OnCpu(**shared)
-    task._learner = lambda *_: rapids.CudaForest
+    engines.choose = lambda *_: rapids.CudaForest
     with tempfile.TemporaryDirectory() as folder:
         task.train(
             flags.parse(["--data-name=airline-sample", "--hpo-num-est=12", "--sample=0.2", f"--job-dir={folder}"])
