@@ -15,5 +15,14 @@ def measured_by(tag: str | None) -> str | None:
     return name if name in NAMES else None
 
 
+def misfit(metric: str, label: str, classes: int) -> str | None:
+    """Why the metric cannot judge this label, if it cannot. A number has 0 classes."""
+    fitting = FOR_CLASSES if classes else FOR_REGRESSION
+    if metric in fitting:
+        return None
+    kind = f"has {classes} classes" if classes else "is a number"
+    return f"{metric} does not fit the label {label!r}, which {kind}. Use one of {', '.join(fitting)}."
+
+
 def goal(name: str) -> str:
     return "minimize" if name in _LOWER_IS_BETTER else "maximize"

@@ -43,9 +43,8 @@ def _positive(table: Table, named: str | None, totals: Numbers) -> int:
 def _check_fit(options: Options, table: Table, metric: str) -> None:
     classes, label = len(table.class_names), table.encoding["label"]["name"]
     kind = f"has {classes} classes" if classes else "is a number"
-    fitting = metrics.FOR_CLASSES if classes else metrics.FOR_REGRESSION
-    if metric not in fitting:
-        raise InputError(f"{metric} does not fit the label {label!r}, which {kind}. Use one of {', '.join(fitting)}.")
+    if problem := metrics.misfit(metric, label, classes):
+        raise InputError(problem)
     if options.class_weight == "balanced" and not classes:
         raise InputError(f"--class-weight is for classes, and the label {label!r} {kind}.")
     for flag, value in (("--positive-class", options.positive_class), ("--threshold", options.threshold)):

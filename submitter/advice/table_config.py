@@ -1,0 +1,159 @@
+"""Writes a short, commented config for a table: its task, metric and split, and a search over boosted trees."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from submit_trainer.runtime import objects
+from submit_trainer.training import metrics
+from submitter.advice.table_survey import Survey
+
+_RARE_CLASS = 0.1
+_SLOWEST_RATE, _FASTEST_RATE = 0.06, 0.3
+_USUAL_DISTANCE = 50  # rounds times rate, by when boosting has seldom more to gain
+_FEWEST_ROUNDS, _AMPLE_ROUNDS, _MOST_ROUNDS = 150, 1000, 3000
+_FIRST_TRIAL_CORE_SECONDS = 40  # so that there is a good model within half a minute on two cores
+
+
+@dataclass(frozen=True)
+class Effort:
+    """For the first trial."""
+
+    folds: int
+    rate: float
+    rounds: int
+    parallel_trials: int
+
+
+def _core_seconds_per_round(found: Survey) -> float:
+    """A rough fit to trees of depth 6 on four fifths of the rows. Over two classes, each gets a tree."""
+    tree = 5e-4 + found.features * (1.5e-5 + 4e-9 * found.rows)
+    return tree * (len(found.class_sizes) if len(found.class_sizes) > 2 else 1)
+
+
+def effort(found: Survey) -> Effort:
+    """A larger table gets a faster rate first, and then fewer folds."""
+    by_time = bool(found.doubts.ordered_by)  # which trains twice, and has no use for random folds
+    affordable = _FIRST_TRIAL_CORE_SECONDS / _core_seconds_per_round(found) / (2 if by_time else 1)
+    folds = 1 if by_time else next((each for each in (5, 3) if affordable / each >= _FEWEST_ROUNDS), 1)
+    rounds = max(_FEWEST_ROUNDS, int(affordable / folds) // 10 * 10)
+    rate = round(min(_FASTEST_RATE, max(_SLOWEST_RATE, _USUAL_DISTANCE / rounds)), 2)
+    if rounds >= 2 * _MOST_ROUNDS:
+        return Effort(folds, rate, _MOST_ROUNDS, parallel_trials=2)
+    return Effort(folds, rate, min(rounds, _MOST_ROUNDS), parallel_trials=1)
+
+
+def _ample_hours(found: Survey, first: Effort) -> int:
+    """Deep trees, a slow core or training twice can each double the time."""
+    return math.ceil(8 * _core_seconds_per_round(found) * first.folds * _MOST_ROUNDS / 3600)
+
+
+def stem(data: str) -> str:
+    """Of the file or folder; for a pattern, of the folder that it is in."""
+    parts = (data if objects.is_in_cloud(data) else os.path.abspath(data)).rstrip("/").split("/")
+    name = next(part for part in reversed(parts) if os.path.exists(data) or not set(part) & set("*?["))
+    return (re.sub(r"(?i)(\.(csv|tsv|txt|tab|data?|parquet|pq|orc))?(\.gz)?$", "", name, count=1) or "table")[:100]
+
+
+def _rarest(found: Survey) -> tuple[str, float]:
+    name, size = min(found.class_sizes.items(), key=lambda item: item[1])
+    return name, size / found.rows
+
+
+def _metric(found: Survey) -> tuple[str, str]:
+    """And a remark on it."""
+    if not found.class_sizes:
+        usual, remark = "rmse", ""
+    elif len(found.class_sizes) == 2 and (rarest := _rarest(found))[1] < _RARE_CLASS:
+        usual, remark = "average_precision", f"as only {rarest[1]:.1%} of the rows are {rarest[0]!r}; "
+    else:
+        usual, remark = "log_loss", ""
+    metric = found.metric or usual
+    others = [name for name in (metrics.FOR_CLASSES if found.class_sizes else metrics.FOR_REGRESSION) if name != metric]
+    return metric, f"{'' if found.metric else remark}or {', '.join(others)}"
+
+
+def headline(found: Survey) -> str:
+    kind = f"has {len(found.class_sizes)} classes" if found.class_sizes else "is a number"
+    return f"{found.rows:,} rows and {found.features:,} features. The label {found.label!r} {kind}."
+
+
+def warnings(found: Survey) -> Iterator[str]:
+    """Those that only the user can settle. The config itself deals with ids and time order."""
+    yield from replace(found.doubts, ids=[], ordered_by=None).warnings()
+
+
+def _quoted(text: str) -> str:
+    is_plain = re.fullmatch(r"[-A-Za-z][-\w=:.,/]*\w", text) and text.lower() not in ("null", "true", "false")
+    return text if is_plain else json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+def _column(name: str) -> str:
+    """Without what a list or a template would take for its own. Headings match whatever their punctuation."""
+    return re.sub(r",|\{\{|\}\}|\$(?=[($])", " ", name).strip()
+
+
+def _arguments(found: Survey, data: str, first: Effort) -> Iterator[tuple[str, str]]:
+    """Each with a remark."""
+    yield "--model-type=XGBoost", ""
+    yield f"--data-input-path={data}", ""
+    yield f"--label={_column(found.label)}", ""
+    yield f"--task={'classification' if found.class_sizes else 'regression'}", ""
+    if ids := found.doubts.ids[: found.features - 1]:
+        yield f"--ignore-columns={','.join(map(_column, ids))}", "ids or row numbers, by their look"
+    if time := found.doubts.ordered_by:
+        yield f"--split=time:{_column(time)}", "the rows are in time order, so the latest fifth is held out"
+        yield "--all-rows", "once scored, each model is trained again with the latest rows too"
+    elif not found.has_validation_files:
+        yield "--split=random", "or time:COLUMN, or group:COLUMN where rows share a person or a shop"
+    if first.folds > 1:
+        yield f"--bag-folds={first.folds}", "a model for each fold; their answers are averaged"
+    yield f"--patience={max(10, round(0.2 / first.rate) * 10)}", "rounds with no gain before a trial ends"
+    if first.rounds >= _AMPLE_ROUNDS:
+        yield f"--hpo-num-boost-round={first.rounds}", "at most"
+    yield "--hpo-num-bins=256", ""
+
+
+def _parameters(first: Effort) -> Iterator[str]:
+    low, high = round(first.rate / 3, 3), round(min(0.4, first.rate * 2), 2)
+    yield f"hpo-lr: {{type: double, min: {low}, max: {high}, scale: log, first: {first.rate}}}"
+    if first.rounds < _AMPLE_ROUNDS:
+        span = f"min: {first.rounds}, max: {2 * _AMPLE_ROUNDS}"
+        yield f"hpo-num-boost-round: {{type: integer, {span}, scale: log, first: {first.rounds}}}"
+    yield "hpo-max-depth: {type: integer, min: 3, max: 9, first: 6}"
+    yield "hpo-subsample: {type: double, min: 0.6, max: 1, first: 0.85}"
+    yield "hpo-colsample: {type: double, min: 0.25, max: 1, first: 0.5}"
+    yield "hpo-min-child-weight: {type: double, min: 0.02, max: 10, scale: log, first: 0.1}"
+    yield "hpo-lambda: {type: double, min: 0.05, max: 10, scale: log, first: 0.5}"
+
+
+def _remarked(line: str, remark: str) -> str:
+    return f"{line}  # {remark}" if remark else line
+
+
+def text(found: Survey, data: str, folder: Path) -> str:
+    """`folder` is where the config will be, as its paths are relative to that."""
+    first, (metric, other_metrics) = effort(found), _metric(found)
+    path = data if objects.is_in_cloud(data) or os.path.isabs(data) else os.path.relpath(data, folder.resolve())
+    splits = "hpo-category-splits: {type: categorical, values: [ordered, sets], first: ordered}"
+    lines = [
+        f"# {headline(found)}",
+        *(f"# {warning}" for warning in warnings(found)),
+        f"name: {_quoted(stem(data))}",
+        "image: cpu",
+        f"timeout: {_ample_hours(found, first)}h  # for each trial",
+        "args:",
+        *(_remarked(f"  - {_quoted(word)}", remark) for word, remark in _arguments(found, path, first)),
+        "search:",
+        _remarked(f"  metric: {metric}", other_metrics),
+        "  max_trials: 30",
+        f"  parallel_trials: {first.parallel_trials}",
+        "  early_stopping: true",
+        "  parameters:  # the first trial takes the values that suit most tables",
+        *(f"    {line}" for line in [*_parameters(first), *([splits] if found.has_categories else [])]),
+    ]
+    return "".join(f"{line}\n" for line in lines)
