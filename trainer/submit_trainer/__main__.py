@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-from submit_trainer.runtime import gpus
+from submit_trainer.runtime import gpus, imports
 from submit_trainer.runtime.errors import TrainerError
 from submit_trainer.training import flags
 
@@ -12,10 +12,7 @@ def main() -> None:
     try:
         options = flags.parse(sys.argv[1:])
         if options.compute_type == "CPU" or not gpus.attached():
-            # XGBoost imports scikit-learn whenever it is installed, which costs each trial over a second.
-            # Arrow does the same with pandas.
-            for unused in ("sklearn", "pandas") if flags.grows_trees(options) else ("sklearn",):
-                sys.modules[unused] = None  # type: ignore[assignment]
+            imports.hide("sklearn", *(["pandas"] if flags.grows_trees(options) else []))
         importlib.import_module(flags.MODELS[options.model_type].module).train(options)
     except TrainerError as error:
         print(f"submit-trainer: {error}", file=sys.stderr)

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from submit_trainer.runtime import imports
 from submit_trainer.runtime.errors import TrainerError
 from submit_trainer.tables import files, headings
 from submit_trainer.text.spreadsheets import spreadsheet_safe
@@ -65,8 +66,7 @@ def _arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = _arguments()
-    for unused in ("sklearn", "pandas"):  # XGBoost and Arrow would import them, at 100 MB and over a second
-        sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
+    imports.hide("sklearn")
     note: files.Note = functools.cache(lambda message: print(message, file=sys.stderr))
     try:
         model = SavedModel(arguments.model, note)

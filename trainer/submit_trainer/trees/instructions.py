@@ -53,7 +53,7 @@ def encode(cells, feature):
     return {{
         None: (times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1) - feature["origin"],
         "hour": (times - times.dt.normalize()) / pd.Timedelta(hours=1),
-        "weekday": times.dt.weekday,
+        "weekday": times.dt.day_of_week,
         "month": times.dt.month,
     }}[feature["part"]]
 
