@@ -1,17 +1,19 @@
 """One model, or several that grow side by side and are averaged."""
 
-import contextlib
 import dataclasses
-from collections import deque
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from submit_trainer.tables.dataset import Chunk, Division, Floats, Split
 from submit_trainer.trees.learner import Assignment, Learner
 from submit_trainer.trees.scores import Outcome, Rule
+
+_Result = TypeVar("_Result")
 
 
 def share_held_out_rows(divisions: Sequence[Division]) -> bool:
@@ -48,7 +50,8 @@ class Bag:
         chunks = work.training.chunks
         self._divisions = divisions
         self._labels, self._weights = held_out(chunks, divisions)
-        self._at_once = min(len(divisions), work.threads) if may_use_threads else 1
+        at_once = min(len(divisions), work.threads) if may_use_threads else 1
+        self._threads = [ThreadPoolExecutor(1) for _ in range(at_once)] if at_once > 1 else []
         self._learners: list[Learner] = []
         judging = work.judging
         for number, division in enumerate(divisions):
@@ -59,32 +62,28 @@ class Bag:
                 training=Split(chunks, division.training),
                 judging=judging,
                 seed=(work.seed + number) % 2**31,
-                threads=work.threads // self._at_once,
+                threads=work.threads // at_once,
             )
             self._learners.append(make(own))
 
+    def _each(self, work: Callable[[Learner], _Result]) -> list[_Result]:
+        """A model stays on one thread: on any other, XGBoost would predict its training rows all over again."""
+        if not self._threads:
+            return list(map(work, self._learners))
+        pairs = zip(itertools.cycle(self._threads), self._learners)
+        return [future.result() for future in [thread.submit(work, learner) for thread, learner in pairs]]
+
     def grow(self, steps: int) -> Iterator[int]:
         """Yields the steps that every model has made."""
-        growing = [learner.grow(steps) for learner in self._learners]
-        if self._at_once == 1:
-            yield from map(min, zip(*growing, strict=True))
-            return
-        waiting = deque(growing)
-
-        def take_turns() -> None:
-            with contextlib.suppress(IndexError):
-                while True:
-                    if next(model := waiting.popleft(), None) is not None:
-                        waiting.append(model)
-
-        with ThreadPoolExecutor(self._at_once) as pool:
-            for thread in [pool.submit(take_turns) for _ in range(self._at_once)]:
-                thread.result()
-        yield steps
+        if self._threads:
+            self._each(lambda learner: list(learner.grow(steps)))
+            yield steps
+        else:
+            yield from map(min, zip(*(learner.grow(steps) for learner in self._learners), strict=True))
 
     def outcome(self, rule: Rule) -> Outcome:
         """For this machine's held-out rows."""
-        output = combined([learner.predict() for learner in self._learners], self._divisions)
+        output = combined(self._each(lambda learner: learner.predict()), self._divisions)
         return Outcome(output, self._labels, self._weights, rule)
 
     def importance(self, titles: list[str]) -> dict[str, float]:

@@ -89,7 +89,7 @@ class Boosting(_Learner):
             "subsample": options.hpo_subsample,
             "colsample_bylevel": options.hpo_colsample,
             "min_child_weight": options.hpo_min_child_weight,
-            # XGBoost's generator belongs to the thread, and a bag's models move between threads.
+            # XGBoost's generator belongs to the thread, which several of a bag's models may share.
             "seed_per_iteration": True,
         }
         super().__init__(work, settings)

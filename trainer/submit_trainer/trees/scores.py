@@ -72,7 +72,7 @@ class Ranking:
 
     def average_precision(self) -> float:
         recall, precision = self.recall_and_precision()
-        return float(np.diff(recall, prepend=0) @ precision)
+        return float((np.diff(recall, prepend=0) * precision).sum())
 
     def best_f1_cut(self) -> float:
         """Halfway to the next probability, so that no row sits on it."""
@@ -148,7 +148,8 @@ class Outcome:
         return replace(self, rule=replace(self.rule, threshold=threshold))
 
     def _mean(self, values: Numbers) -> float:
-        return float(values @ self.weights / self.weights.sum())
+        # Not a dot product, after which the threads of BLAS would spin on the cores that grow the trees.
+        return float((values * self.weights).sum() / self.weights.sum())
 
     def _over_rankings(self, measure: Callable[[Ranking], float]) -> float:
         return float(np.mean([measure(ranking) for ranking in self._rankings])) if self._rankings else math.nan
