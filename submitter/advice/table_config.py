@@ -13,6 +13,7 @@ from submit_trainer.training import metrics
 from submitter.advice.table_survey import Survey
 
 _RARE_CLASS = 0.1
+_FOLDS = (6, 4)  # even, as each model keeps to one core
 _SLOWEST_RATE, _FASTEST_RATE = 0.06, 0.3
 _USUAL_DISTANCE = 50  # rounds times rate, by when boosting has seldom more to gain
 _FEWEST_ROUNDS, _AMPLE_ROUNDS, _MOST_ROUNDS = 150, 1000, 3000
@@ -39,7 +40,7 @@ def effort(found: Survey) -> Effort:
     """A larger table gets a faster rate first, and then fewer folds."""
     by_time = bool(found.doubts.ordered_by)  # which trains twice, and has no use for random folds
     affordable = _FIRST_TRIAL_CORE_SECONDS / _core_seconds_per_round(found) / (2 if by_time else 1)
-    folds = 1 if by_time else next((each for each in (5, 3) if affordable / each >= _FEWEST_ROUNDS), 1)
+    folds = 1 if by_time else next((each for each in _FOLDS if affordable / each >= _FEWEST_ROUNDS), 1)
     rounds = max(_FEWEST_ROUNDS, int(affordable / folds) // 10 * 10)
     rate = round(min(_FASTEST_RATE, max(_SLOWEST_RATE, _USUAL_DISTANCE / rounds)), 2)
     if rounds >= 2 * _MOST_ROUNDS:
@@ -112,6 +113,7 @@ def _arguments(found: Survey, data: str, first: Effort) -> Iterator[tuple[str, s
         yield "--split=random", "or time:COLUMN, or group:COLUMN where rows share a person or a shop"
     if first.folds > 1:
         yield f"--bag-folds={first.folds}", "a model for each fold; their answers are averaged"
+    # The search's own early stopping compares trials round by round, and would end all those with a slower rate.
     yield f"--patience={max(10, round(0.2 / first.rate) * 10)}", "rounds with no gain before a trial ends"
     if first.rounds >= _AMPLE_ROUNDS:
         yield f"--hpo-num-boost-round={first.rounds}", "at most"
@@ -119,7 +121,7 @@ def _arguments(found: Survey, data: str, first: Effort) -> Iterator[tuple[str, s
 
 
 def _parameters(first: Effort) -> Iterator[str]:
-    low, high = round(first.rate / 3, 3), round(min(0.4, first.rate * 2), 2)
+    low, high = round(first.rate / 2, 3), round(first.rate * 1.5, 3)
     yield f"hpo-lr: {{type: double, min: {low}, max: {high}, scale: log, first: {first.rate}}}"
     if first.rounds < _AMPLE_ROUNDS:
         span = f"min: {first.rounds}, max: {2 * _AMPLE_ROUNDS}"
@@ -152,7 +154,6 @@ def text(found: Survey, data: str, folder: Path) -> str:
         _remarked(f"  metric: {metric}", other_metrics),
         "  max_trials: 30",
         f"  parallel_trials: {first.parallel_trials}",
-        "  early_stopping: true",
         "  parameters:  # the first trial takes the values that suit most tables",
         *(f"    {line}" for line in [*_parameters(first), *([splits] if found.has_categories else [])]),
     ]
