@@ -1,6 +1,7 @@
 """Ends a trial that will not beat the best one: it is heading for less, or it is a repeat."""
 
 import bisect
+import itertools
 import math
 import statistics
 from collections.abc import Sequence
@@ -49,17 +50,34 @@ def _retraces(curve: Curve, other: Curve) -> bool:
     return all(ours == theirs for ours, theirs in shared) and len(set(shared)) >= 3
 
 
-def _known_ending(trial: Trial, trials: Sequence[Trial]) -> float | None:
+def _wobble(curve: Curve, sign: int) -> float:
+    """Its largest setback in its second half. A gain that is no larger is luck."""
+    scores = [sign * value for step, value in curve if 2 * step >= curve[-1][0]]
+    return max(peak - score for peak, score in zip(itertools.accumulate(scores, max), scores, strict=True))
+
+
+def _is_a_vain_repeat(trial: Trial, trials: Sequence[Trial], sign: int, best: float) -> bool:
     """Settings often differ with no effect, as shares of the features that round to one count do.
 
-    It takes two finished twins that never parted to rule out a parameter that acts only late.
+    It takes two twins that went further and never parted to rule out a parameter that acts only late.
     """
-    twins = [curve for curve in _complete(trials) if _retraces(trial.measurements, curve)]
-    if len(twins) < 2 or (planned := _planned_steps(trial, trials)) is None:
-        return None
-    longest = max(twins, key=lambda curve: curve[-1][0])
-    is_known = planned <= longest[-1][0] and all(_retraces(twin, longest) for twin in twins)
-    return _value_at(longest, planned) if is_known else None
+    ended = (other for other in trials if other.state in ("succeeded", "stopped") and other.measurements)
+    further = (other for other in ended if other.measurements[-1][0] > trial.measurements[-1][0])
+    twins = [other for other in further if _retraces(trial.measurements, other.measurements)]
+    if len(twins) < 2:
+        return False
+    longest = max(twins, key=lambda twin: twin.measurements[-1][0])
+    curve, planned = longest.measurements, _planned_steps(trial, trials)
+    if planned is None or not all(_retraces(twin.measurements, curve) for twin in twins):
+        return False
+    wobble = _wobble(curve, sign)
+    if planned <= curve[-1][0]:
+        ending = _value_at(curve, planned)
+    elif wobble or longest.state == "stopped":
+        ending = _forecast(curve, curve[-1][0], curve[-1][0] / planned)
+    else:
+        return False  # it was still gaining when it ended
+    return ending is not None and sign * ending <= sign * best + wobble
 
 
 def reason_to_stop(trial: Trial, trials: Sequence[Trial], sign: int) -> str | None:
@@ -74,7 +92,7 @@ def reason_to_stop(trial: Trial, trials: Sequence[Trial], sign: int) -> str | No
     if trial.value is not None and values and sign * trial.value > max(values):
         return None  # it leads, and a stopped trial cannot be best
     best = max(complete, key=lambda curve: sign * curve[-1][1])
-    if (ending := _known_ending(trial, trials)) is not None and sign * ending <= sign * best[-1][1]:
+    if _is_a_vain_repeat(trial, trials, sign, best[-1][1]):
         return f"was repeating finished trials, value for value, up to step {step}"
     forecast, rival = (_forecast(curve, step, progress) for curve in (trial.measurements, best))
     # Where even the best trial looked this poor at this step, the metric gains late and the forecast is worthless.

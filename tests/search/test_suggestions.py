@@ -124,6 +124,20 @@ def test_a_repeat_is_stopped_unless_it_may_go_further_than_its_twins():
     assert stopping.reason_to_stop(trial(120, 30), parted, 1) is None
 
 
+def test_a_repeat_is_stopped_where_it_could_win_only_by_luck_or_its_twins_were_stopped():
+    def trial(trees, reached, state="running", wobble=0.002):
+        curve = [(step, 0.8 - 0.1 / step + wobble * (step % 20 == 0)) for step in range(10, reached + 1, 10)]
+        return Trial(1, {"trees": trees}, state, curve[-1][1], curve)
+
+    twins = [trial(110, 110, "succeeded"), trial(150, 150, "succeeded")]
+    assert "repeating" in stopping.reason_to_stop(trial(140, 30), twins, 1)
+    assert "repeating" in stopping.reason_to_stop(trial(200, 30), twins, 1)
+    winner = Trial(1, {"trees": 100}, "succeeded", 0.81, [(10, 0.7), (15, 0.71), (30, 0.72), (100, 0.81)])
+    stopped = [trial(200, 70, "stopped", wobble=0)] * 2
+    assert stopping.reason_to_stop(trial(190, 30, wobble=0), [winner, stopped[0]], 1) is None
+    assert "repeating" in stopping.reason_to_stop(trial(190, 30, wobble=0), [winner, *stopped], 1)
+
+
 def test_an_early_lead_that_is_fading_is_stopped_but_a_metric_that_gains_late_is_waited_for():
     def is_stopped(best, curve):
         return bool(stopping.reason_to_stop(Trial(2, {}, measurements=curve), [Trial(1, {}, "succeeded", 0, best)], 1))
