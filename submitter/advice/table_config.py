@@ -14,6 +14,7 @@ from submitter.advice.table_survey import Survey
 
 _RARE_CLASS = 0.1
 _FOLDS = (6, 4)  # even, as each model keeps to one core
+_PERIODS = 4
 _SLOWEST_RATE, _FASTEST_RATE = 0.06, 0.3
 _USUAL_DISTANCE = 50  # rounds times rate, by when boosting has seldom more to gain
 _FEWEST_ROUNDS, _AMPLE_ROUNDS, _MOST_ROUNDS = 150, 1000, 3000
@@ -38,8 +39,8 @@ def _core_seconds_per_round(found: Survey) -> float:
 
 def effort(found: Survey) -> Effort:
     """A larger table gets a faster rate first, and then fewer folds."""
-    by_time = bool(found.doubts.ordered_by)  # which trains twice, and has no use for random folds
-    affordable = _FIRST_TRIAL_CORE_SECONDS / _core_seconds_per_round(found) / (2 if by_time else 1)
+    by_time = bool(found.doubts.ordered_by)  # which trains for each period, and has no use for random folds
+    affordable = _FIRST_TRIAL_CORE_SECONDS / _core_seconds_per_round(found) / (_PERIODS if by_time else 1)
     folds = 1 if by_time else next((each for each in _FOLDS if affordable / each >= _FEWEST_ROUNDS), 1)
     rounds = max(_FEWEST_ROUNDS, int(affordable / folds) // 10 * 10)
     rate = round(min(_FASTEST_RATE, max(_SLOWEST_RATE, _USUAL_DISTANCE / rounds)), 2)
@@ -49,8 +50,9 @@ def effort(found: Survey) -> Effort:
 
 
 def _ample_hours(found: Survey, first: Effort) -> int:
-    """Deep trees, a slow core or training twice can each double the time."""
-    return math.ceil(8 * _core_seconds_per_round(found) * first.folds * _MOST_ROUNDS / 3600)
+    """Deep trees and a slow core can each double the time."""
+    models = _PERIODS if found.doubts.ordered_by else first.folds
+    return math.ceil(4 * _core_seconds_per_round(found) * models * _MOST_ROUNDS / 3600)
 
 
 def stem(data: str) -> str:
@@ -107,8 +109,9 @@ def _arguments(found: Survey, data: str, first: Effort) -> Iterator[tuple[str, s
     if ids := found.doubts.ids[: found.features - 1]:
         yield f"--ignore-columns={','.join(map(_column, ids))}", "ids or row numbers, by their look"
     if time := found.doubts.ordered_by:
-        yield f"--split=time:{_column(time)}", "the rows are in time order, so the latest fifth is held out"
-        yield "--all-rows", "once scored, each model is trained again with the latest rows too"
+        yield f"--split=time:{_column(time)}", "the rows are in time order, so each model is judged on later ones"
+        yield f"--cv-folds={_PERIODS}", "periods; one alone may be a calm one, and flatter the model"
+        yield "--all-rows", "once scored, it is trained again, with the latest rows too"
     elif not found.has_validation_files:
         yield "--split=random", "or time:COLUMN, or group:COLUMN where rows share a person or a shop"
     if first.folds > 1:
@@ -120,7 +123,7 @@ def _arguments(found: Survey, data: str, first: Effort) -> Iterator[tuple[str, s
     yield "--hpo-num-bins=256", ""
 
 
-def _parameters(first: Effort) -> Iterator[str]:
+def _parameters(found: Survey, first: Effort) -> Iterator[str]:
     low, high = round(first.rate / 2, 3), round(first.rate * 1.5, 3)
     yield f"hpo-lr: {{type: double, min: {low}, max: {high}, scale: log, first: {first.rate}}}"
     if first.rounds < _AMPLE_ROUNDS:
@@ -131,6 +134,10 @@ def _parameters(first: Effort) -> Iterator[str]:
     yield "hpo-colsample: {type: double, min: 0.25, max: 1, first: 0.5}"
     yield "hpo-min-child-weight: {type: double, min: 0.02, max: 10, scale: log, first: 0.1}"
     yield "hpo-lambda: {type: double, min: 0.05, max: 10, scale: log, first: 0.5}"
+    if found.has_categories:
+        yield "hpo-category-splits: {type: categorical, values: [ordered, sets], first: ordered}"
+    if found.doubts.ordered_by:
+        yield "hpo-trend: {type: categorical, values: [learn, ignore], first: learn}"
 
 
 def _remarked(line: str, remark: str) -> str:
@@ -141,7 +148,6 @@ def text(found: Survey, data: str, folder: Path) -> str:
     """`folder` is where the config will be, as its paths are relative to that."""
     first, (metric, other_metrics) = effort(found), _metric(found)
     path = data if objects.is_in_cloud(data) or os.path.isabs(data) else os.path.relpath(data, folder.resolve())
-    splits = "hpo-category-splits: {type: categorical, values: [ordered, sets], first: ordered}"
     lines = [
         f"# {headline(found)}",
         *(f"# {warning}" for warning in warnings(found)),
@@ -155,6 +161,6 @@ def text(found: Survey, data: str, folder: Path) -> str:
         "  max_trials: 30",
         f"  parallel_trials: {first.parallel_trials}",
         "  parameters:  # the first trial takes the values that suit most tables",
-        *(f"    {line}" for line in [*_parameters(first), *([splits] if found.has_categories else [])]),
+        *(f"    {line}" for line in _parameters(found, first)),
     ]
     return "".join(f"{line}\n" for line in lines)

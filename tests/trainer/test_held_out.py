@@ -37,6 +37,18 @@ def test_a_time_split_holds_out_the_latest_rows_whatever_their_order(grow, sales
     assert min(grow(path, "--split=time:day", "--cv-folds=3").metadata["fold_scores"]) > 2 * at_random.metadata["score"]
 
 
+def test_ignoring_the_trend_leaves_the_calendar_to_learn_from(grow, sales, saved_as):
+    days = pandas.date_range("2024-01-01", periods=ROWS)
+    path = saved_as(sales.assign(day=days, left=ROWS - np.arange(ROWS), Sold=sales.Sold + 5 * (days.month > 6)))
+    assert {"day", "left"} & {name for name, share in grow(path).metadata["importance"].items() if share}
+    model = grow(path, "--split=time:day", "--hpo-trend=ignore")
+    shares = model.metadata["importance"]
+    assert shares["day"] == shares["left"] == 0 and shares["day (month)"] > 0.5
+    assert model.held_out_score(path) == pytest.approx(model.metadata["score"])
+    with pytest.raises(InputError, match="needs --split=time"):
+        grow(path, "--hpo-trend=ignore")
+
+
 def test_a_group_split_keeps_each_group_on_one_side(grow, saved_as):
     random = np.random.default_rng(0)
     patients = pandas.DataFrame({"patient": [f"p{n}" for n in range(100)], "height": random.random(100)})

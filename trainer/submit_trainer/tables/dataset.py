@@ -96,3 +96,4 @@ class Table:
     held_out_files: int
     fingerprint: str
     notes: list[str]
+    trends: list[int]  # with a split by time, the places of the features that follow the time

@@ -122,7 +122,7 @@ class Doubts:
         if self.ordered_by:
             yield (
                 f"Warning: the rows are in time order by {self.ordered_by!r}, and a random split lets the model see "
-                f"the future. To score it on later rows, pass --split=time:{self.ordered_by}."
+                f"the future. To score it on later rows, pass --split=time:{self.ordered_by} --cv-folds=4."
             )
         if self.duplicate_share >= _MANY_DUPLICATES:
             yield (

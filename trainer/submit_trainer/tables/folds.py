@@ -8,10 +8,12 @@ import numpy as np
 
 from submit_trainer.runtime.errors import InputError
 from submit_trainer.tables import cells
-from submit_trainer.tables.dataset import HELD_OUT, Division, Folds, Peers
+from submit_trainer.tables.dataset import HELD_OUT, Chunk, Division, Folds, Peers
 from submit_trainer.tables.encoding import folded
 from submit_trainer.tables.moments import Numbers
 from submit_trainer.tables.settings import USUAL_FOLDS, TableSettings
+
+_TREND_ROWS = 5000
 
 
 def runs(settings: TableSettings, *, has_validation_files: bool) -> list[list[Division]]:
@@ -69,6 +71,20 @@ def period_starts(times: Sequence[Numbers], settings: TableSettings, peers: Peer
         nearest = int(np.abs(share_before - share).argmin())
         places.append(min(max(nearest, places[-1] + 1), len(moments) - still_to_come))
     return moments[places[1:]]
+
+
+def trends(chunks: Sequence[Chunk], times: Sequence[Numbers], peers: Peers) -> list[int]:
+    """The places of the features that only rise or only fall with the time, as the time itself does."""
+    stride = 1 + sum(map(len, times)) // _TREND_ROWS
+    features = np.concatenate([chunk.features[::stride] for chunk in chunks])
+    moments = np.concatenate([part[::stride] for part in times])
+    own = set()
+    for place, column in enumerate(features.T):
+        is_known = ~np.isnan(column + moments)
+        steps = np.diff(column[is_known][np.argsort(moments[is_known], kind="stable")])
+        if steps.any() and ((steps >= 0).all() or (steps <= 0).all()):
+            own.add(place)
+    return sorted(set.intersection(*peers.gather(own)))
 
 
 def by_time(times: Numbers, random_folds: Folds, starts: Numbers) -> Folds:

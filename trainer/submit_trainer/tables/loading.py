@@ -112,6 +112,8 @@ class _Loader:
             chunk.folds[:] = folds.by_time(part, chunk.folds, starts)
         if timeless := sum(self._peers.gather(sum(int(np.isnan(part).sum()) for part in times))):
             self.scan.notes.append(f"Training on the {timeless:,} row(s) with no {time.name!r}, as the earliest.")
+        if len(starts) == 1:
+            self.scan.notes.append("One period is held out, and it may be a calm one. --cv-folds=4 judges on four.")
         start = moments.as_text(starts[-1]) if time.reader in cells.DATE_READERS else f"{starts[-1]:.15g}"
         return f"the rows with {time.name} from {start} on"
 
@@ -135,7 +137,8 @@ class _Loader:
         chunks = [chunk for chunk, _, _ in encoded]
         if unlabelled := sum(self._peers.gather(sum(count for _, _, count in encoded))):
             self.scan.notes.append(f"Leaving out {unlabelled:,} row(s) with no {encoding.label.name!r}.")
-        held_out = self._held_out(chunks, [keys for _, keys, _ in encoded if keys is not None])
+        keys = [part for _, part, _ in encoded if part is not None]
+        held_out = self._held_out(chunks, keys)
         if not all(self._peers.gather(bool(chunks))):
             raise InputError("a machine's files have no rows. Remove the empty files, or use fewer workers.")
         return Table(
@@ -148,6 +151,7 @@ class _Loader:
             len(self._where.held_out),
             doubts.fingerprint(chunks, self._peers),
             list(dict.fromkeys(self.scan.notes)),
+            folds.trends(chunks, keys, self._peers) if self._time else [],
         )
 
 

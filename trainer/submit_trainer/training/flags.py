@@ -41,6 +41,7 @@ _TABLE = {
     "positive_class": None,
     "threshold": None,
     "all_rows": False,
+    "hpo_trend": "learn",
 }
 _FOREST = {"hpo_num_est": 100, "hpo_max_features": 1.0}
 _BOOSTING = {
@@ -175,6 +176,7 @@ def _parser() -> _Parser:
     add("--weight-column", help="the column that says how much each row counts")
     add("--positive-class", help="of two classes, the one that is looked for (1, yes, or else the rarer)")
     add("--threshold", type=share, help="the probability from which that is the answer (chosen on held-out rows)")
+    add("--hpo-trend", type=_choice("learn", "ignore"), help="time splits: features that follow the time (learn)")
     add("--hpo-max-depth", type=_whole(1), help="tree depth (16)")
     add("--hpo-num-bins", type=_whole(2, 65536), help="histogram bins (64)")
     add("--hpo-num-est", type=_whole(1), help="forest: trees (100)")
@@ -260,6 +262,8 @@ def _check_together(options: Options) -> None:
     fitting = {"classification": metrics.FOR_CLASSES, "regression": metrics.FOR_REGRESSION}.get(options.task)
     if metric and fitting and metric not in fitting:
         raise InputError(f"{flag}: {metric} does not fit --task={options.task}. Use one of {', '.join(fitting)}.")
+    if options.hpo_trend == "ignore" and not (options.split or "").startswith("time:"):
+        raise InputError("--hpo-trend=ignore needs --split=time:COLUMN, which says what the time is.")
     is_cross_validated = (options.cv_folds or 1) > 1
     if options.validation_path and (options.split or is_cross_validated):
         raise InputError("--validation-path says what is held out, so it takes no --split or --cv-folds.")

@@ -47,7 +47,7 @@ class Training:
         self._gpu = gpu
         self.feature_types = instructions.feature_types(table, options)
         self._pace = Pace(self._steps * (len(table.runs) + options.all_rows))
-        self._steps_before = 0
+        self._steps_before = self._most_kept = 0
         self.bag: Bag | None = None  # the latest
 
     def _bag(self, divisions: list[Division], *, is_last: bool) -> Bag:
@@ -97,10 +97,13 @@ class Training:
                 report(step, judge.score(best[1]))
         assert best
         self._steps_before += self._steps
+        self._most_kept = max(self._most_kept, best[0])
         return Grown(best[0], step, judge.whole(best[1]))
 
-    def on_all_rows(self, steps: int) -> None:
-        """A bag's models then differ only in their seeds."""
+    def on_all_rows(self) -> int:
+        """For as many steps as any fold kept, which it returns. A bag's models then differ only in their seeds."""
+        steps = self._most_kept
         bag = self._bag([Division(_EVERY_FOLD, [])] * len(self._table.runs[-1]), is_last=True)
         for step in sorted({*_report_steps(steps, has_patience=False), steps}):
             self._grow(bag, step)
+        return steps

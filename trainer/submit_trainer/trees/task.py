@@ -9,7 +9,7 @@ from typing import Any
 
 from submit_trainer.runtime import gpus, structured
 from submit_trainer.runtime.errors import InputError
-from submit_trainer.tables import cache, locations
+from submit_trainer.tables import cache, headings, locations
 from submit_trainer.tables.dataset import Split, Table
 from submit_trainer.tables.settings import TableSettings
 from submit_trainer.training import cluster, flags, reporting
@@ -40,6 +40,11 @@ def _read_table(options: Options, settings: TableSettings, workers: Workers, scr
         return table
 
     table = cache.table(where, settings, workers, load)
+    if options.hpo_trend == "ignore" and table.trends:
+        for chunk in table.chunks:
+            chunk.features[:, table.trends] = 0  # no tree splits on a constant
+        names = headings.listed(table.titles[place] for place in table.trends)
+        table.notes.append(f"Not learning from what only rises or falls with the time: {names}.")
     for note in table.notes if workers.rank == 0 else ():
         structured.note(note)
     kind = f"{len(table.class_names)} classes" if table.class_names else "regression"
@@ -128,9 +133,10 @@ def _train(options: Options, workers: Workers, scratch: Path) -> None:
     metric = Metric(reporting.tag_for(options, judge.metric)) if outputs else None
     training = Training(options, table, judge, workers, make_learner, gpu)
     grown, folds = _cross_validate(training, table, judge, metric)
+    steps = grown.steps
     if options.all_rows:
         print("Training again, on every row. The scores are from before that.")
-        training.on_all_rows(grown.steps)
+        steps = training.on_all_rows()
     if not metric or not outputs:
         return
     verdict, means = _verdict(grown.outcome, table, judge.metric), _means(folds)
@@ -143,7 +149,7 @@ def _train(options: Options, workers: Workers, scratch: Path) -> None:
         "fold_scores": [fold[judge.metric] for fold in folds],
         "table": dataclasses.asdict(settings),
         **verdict,
-        **_write_model(training, table, grown.steps, scratch / "model"),
+        **_write_model(training, table, steps, scratch / "model"),
     }
     instructions.write(scratch / "model", facts)
     outputs.save(scratch / "model", facts)
