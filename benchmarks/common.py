@@ -48,8 +48,7 @@ def peak_bytes(*command: object) -> tuple[int, float]:
     return usage.ru_maxrss * 1024, time.perf_counter() - start
 
 
-def all_flights() -> Path:
-    timed(
-        sys.executable, ROOT / "scripts/make_airline_sample.py", "--rows=999999", f"--output={SCRATCH}/flights.parquet"
-    )
-    return SCRATCH / "flights.parquet"
+def flights(rows: int = 999_999) -> Path:
+    path = SCRATCH / "flights.parquet"
+    timed(sys.executable, ROOT / "scripts/make_airline_sample.py", f"--rows={rows}", f"--output={path}")
+    return path

@@ -1,24 +1,26 @@
-"""The example's search on all 327,346 flights, against Optuna's default with pandas and scikit-learn."""
+"""The example's search on 100,000 flights, against Optuna's default with pandas and scikit-learn."""
 
-import statistics
+import argparse
 import time
 
+import numpy as np
 import optuna
 import pandas
 from sklearn.ensemble import RandomForestClassifier
 
-from benchmarks.common import ROOT, all_flights, submit_json
-from submit_trainer.tables import dataset
-from submit_trainer.tables.column_scan import ColumnScan
+from benchmarks.common import ROOT, SCRATCH, flights, submit_json
+from submit_trainer.tables import loading
+from submit_trainer.tables.dataset import Alone
+from submit_trainer.tables.locations import Locations
+from submit_trainer.tables.settings import TableSettings
 
 
-def by_hand(path) -> tuple[float, float]:
+def by_hand(path, seed: int) -> tuple[float, float]:
     """On the same held-out rows as our trainer, so that the accuracies compare."""
-    scan = ColumnScan([path], "ArrDelayBinary")
-    chunks = dataset.load([path], scan.encoding("auto"), scan.rows, folds=5, seed=0, sample=1, shard=slice(None))
-    held = [fold == 0 for chunk in chunks for fold in chunk.folds]
+    chunks = loading.load(Locations([str(path)], []), TableSettings("ArrDelayBinary"), Alone(), SCRATCH).chunks
+    held = np.concatenate([chunk.folds == 0 for chunk in chunks])
     start, table = time.perf_counter(), pandas.read_parquet(path)
-    labels, held = table.pop("ArrDelayBinary"), pandas.Series(held)
+    labels = table.pop("ArrDelayBinary")
 
     def accuracy(trial: optuna.Trial) -> float:
         forest = RandomForestClassifier(
@@ -29,7 +31,7 @@ def by_hand(path) -> tuple[float, float]:
         )
         return forest.fit(table[~held], labels[~held]).score(table[held], labels[held])
 
-    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=1))
+    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
     study.optimize(accuracy, 20)
     return time.perf_counter() - start, study.best_value
 
@@ -37,18 +39,20 @@ def by_hand(path) -> tuple[float, float]:
 def ours(path, seed: int) -> tuple[float, float]:
     settings = ("--set", f"args=[--model-type=RandomForest, --data-input-path={path}]", "--set", f"search.seed={seed}")
     seconds, job = submit_json("train", "--config", ROOT / "job_configs/example.json", *settings)
-    print(f"submit, seed {seed}: {seconds:.0f} s, accuracy {job['best']['value']:.4f}", flush=True)
     return seconds, job["best"]["value"]
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=100_000, help="there are 327,346 in all")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    path = all_flights()
-    runs = [ours(path, 1)]
-    their_seconds, their_best = by_hand(path)
-    print(f"by hand: {their_seconds:.0f} s, accuracy {their_best:.4f}", flush=True)
-    seconds, best = map(statistics.median, zip(*runs, ours(path, 2), ours(path, 3), strict=True))
-    print(f"median: time ratio {seconds / their_seconds:.3f}, accuracy {best - their_best:+.4f}")
+    path, runs = flights(parser.parse_args().rows), {ours: [], by_hand: []}
+    for seed in (1, 2, 3):
+        for side, results in runs.items():
+            results.append(side(path, seed))
+            print(f"{side.__name__}, seed {seed}: {results[-1][0]:.0f} s, accuracy {results[-1][1]:.4f}", flush=True)
+    (seconds, best), (their_seconds, their_best) = np.median(list(runs.values()), axis=1)
+    print(f"medians: {their_seconds / seconds:.1f} times faster, accuracy {best - their_best:+.4f}")
 
 
 if __name__ == "__main__":

@@ -2,15 +2,15 @@
 
 import pyarrow.parquet
 
-from benchmarks.common import SCRATCH, all_flights, submit_json, write
+from benchmarks.common import SCRATCH, flights, submit_json, write
 from submit_trainer.predict import SavedModel
 
 
 def main() -> None:
-    flights = pyarrow.parquet.read_table(path := all_flights())
+    table = pyarrow.parquet.read_table(path := flights())
     (SCRATCH / "parts").mkdir()
     for part in range(3):
-        pyarrow.parquet.write_table(flights.take(list(range(part, len(flights), 3))), SCRATCH / f"parts/{part}.parquet")
+        pyarrow.parquet.write_table(table.take(list(range(part, len(table), 3))), SCRATCH / f"parts/{part}.parquet")
     for workers, data in ((0, path), (2, path), (2, SCRATCH / "parts")):
         config = write(
             "job.json",
