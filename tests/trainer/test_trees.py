@@ -113,13 +113,19 @@ def test_a_gpu_that_cannot_be_used_is_never_passed_over(grow, table, nvml, monke
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("model", ["RandomForest", "XGBoost"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        "--model-type=RandomForest",
+        "--model-type=XGBoost",
+        "--model-type=RandomForest --categorical-columns=Dest",
+        "--bag-folds=2 --patience=5 --hpo-max-depth=6 --hpo-subsample=0.7 --hpo-colsample=0.7",
+    ],
+)
 def test_on_a_gpu(tmp_path, model):
     pytest.importorskip("cuml")
     task.train(
-        flags.parse(
-            ["--data-name=airline-sample", f"--model-type={model}", "--compute-type=GPU", f"--job-dir={tmp_path}"]
-        )
+        flags.parse(["--data-name=airline-sample", *model.split(), "--compute-type=GPU", f"--job-dir={tmp_path}"])
     )
     saved = SavedModel(tmp_path)
     assert saved.metadata["device"] == "GPU"
