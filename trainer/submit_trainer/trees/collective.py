@@ -29,7 +29,8 @@ class Workers:
         """Every machine's value, in rank order."""
         if self.size == 1:
             return [value]
-        values = [collective.broadcast(value if rank == self.rank else None, rank) for rank in range(self.size)]
+        # In a tuple, since XGBoost refuses to send None.
+        values = [collective.broadcast((value,), rank)[0] for rank in range(self.size)]
         self.last_heard = time.monotonic()
         return values
 
