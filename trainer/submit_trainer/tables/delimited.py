@@ -203,7 +203,7 @@ def _fast_batches(utf8_path: Path, form: Layout) -> Iterator[Any]:
     while Python is exiting, the process aborts with status 134.
     """
     names = [str(index) for index in range(len(form.names))]
-    block = min(256, max(16, len(names))) << 14  # small blocks save memory, but each costs time for every column
+    block = min(1024, max(16, len(names))) << 14  # small blocks save memory, but each costs time for every column
     file = pa.OSFile(os.fsencode(utf8_path))
     yield from pyarrow.csv.open_csv(
         pa.CompressedInputStream(file, "gzip") if utf8_path.suffix == ".gz" else file,
