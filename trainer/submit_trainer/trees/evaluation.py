@@ -12,7 +12,7 @@ from submit_trainer.trees.scores import Numbers, Outcome
 _CURVE_POINTS = 120
 _DOTS = 400
 _MOST_CLASSES_SHOWN = 30
-_RESAMPLES, _RESAMPLED_ROWS = 20, 5000
+_MOST_RESAMPLES, _MOST_ROWS_IN_ONE, _MOST_ROWS_IN_ALL = 200, 5000, 100_000
 
 
 def _points(across: Numbers, up: Numbers) -> list[list[float]]:
@@ -58,8 +58,9 @@ def _beats_a_constant(outcome: Outcome, metric: str) -> bool:
         return lead if metrics.goal(metric) == "maximize" else -lead
 
     random, rows = np.random.default_rng(0), len(outcome.labels)
-    size = min(rows, _RESAMPLED_ROWS)
-    gains = np.array([gain(outcome.take(random.integers(rows, size=size))) for _ in range(_RESAMPLES)])
+    size = min(rows, _MOST_ROWS_IN_ONE)
+    resamples = min(_MOST_RESAMPLES, _MOST_ROWS_IN_ALL // size)
+    gains = np.array([gain(outcome.take(random.integers(rows, size=size))) for _ in range(resamples)])
     error = np.nanstd(gains) * math.sqrt(size / rows) if np.isfinite(gains).any() else 0.0
     return bool(gain(outcome) > 2 * error)
 
