@@ -53,8 +53,8 @@ def tuning(name, **space):
     [
         ({"args": [*FOREST, "--compute-type=GPU"]}, "--compute-type=GPU needs an accelerator"),
         (
-            {"search": tuning("hpo-max-depth") | {"metric": "accuracy"}},
-            "waits for 'accuracy', but the trainer reports 'hpo_accuracy'",
+            {"search": tuning("hpo-max-depth") | {"metric": "quality"}},
+            "waits for 'quality', but the trainer reports 'hpo_accuracy'",
         ),
         ({"search": tuning("hpo-lr")}, "RandomForest ignores --hpo-lr"),
         ({"search": tuning("hpo-max-deph")}, "Did you mean --hpo-max-depth?"),
