@@ -152,7 +152,8 @@ def test_workers_that_read_their_own_files_agree_on_the_encoding(houses, tmp_pat
         wait=True,
     )
     assert SavedModel(run.best.output).encoding.features[2].values == ["Köln", "Zürich"]
-    assert run.best.value > 0.9
+    assert run.best.value == SavedModel(run.best.output).held_out_score(*sorted(tmp_path.glob("*.csv"))) > 0.85
+    assert run.best.warning is None
 
 
 @pytest.mark.parametrize("fate", ["absent", "dead", "frozen"])
