@@ -62,22 +62,43 @@ def stem(data: str) -> str:
     return (re.sub(r"(?i)(\.(csv|tsv|txt|tab|data?|parquet|pq|orc))?(\.gz)?$", "", name, count=1) or "table")[:100]
 
 
-def _rarest(found: Survey) -> tuple[str, float]:
+def _rare_class(found: Survey) -> tuple[str, float] | None:
+    """One of two, and its share of the rows."""
+    if len(found.class_sizes) != 2:
+        return None
     name, size = min(found.class_sizes.items(), key=lambda item: item[1])
-    return name, size / found.rows
+    return (name, size / found.rows) if size < _RARE_CLASS * found.rows else None
 
 
 def _metric(found: Survey) -> tuple[str, str]:
     """And a remark on it."""
     if not found.class_sizes:
         usual, remark = "rmse", ""
-    elif len(found.class_sizes) == 2 and (rarest := _rarest(found))[1] < _RARE_CLASS:
+    elif rarest := _rare_class(found):
         usual, remark = "average_precision", f"as only {rarest[1]:.1%} of the rows are {rarest[0]!r}; "
     else:
         usual, remark = "log_loss", ""
     metric = found.metric or usual
     others = [name for name in (metrics.FOR_CLASSES if found.class_sizes else metrics.FOR_REGRESSION) if name != metric]
     return metric, f"{'' if found.metric else remark}or {', '.join(others)}"
+
+
+def _ids(found: Survey) -> list[str]:
+    return found.doubts.ids[: found.features - 1]
+
+
+def decisions(found: Survey) -> Iterator[str]:
+    if ids := _ids(found):
+        yield f"Leaving out what looks like an id or a row number: {', '.join(ids)}. The config names them."
+    if time := found.doubts.ordered_by:
+        yield f"The rows are in time order by {time!r}, so models will be judged on later rows than they learn from."
+    first = effort(found)
+    seconds = _core_seconds_per_round(found) * first.rounds * (_PERIODS if time else first.folds) / 2
+    if seconds > 60:
+        yield (
+            f"The first trial may take {seconds / 60:,.0f} min or more on two cores. For a quick look, add "
+            f"--sample={max(0.001, _FIRST_TRIAL_CORE_SECONDS / 2 / seconds):.1g} to the args."
+        )
 
 
 def headline(found: Survey) -> str:
@@ -106,7 +127,9 @@ def _arguments(found: Survey, data: str, first: Effort) -> Iterator[tuple[str, s
     yield f"--data-input-path={data}", ""
     yield f"--label={_column(found.label)}", ""
     yield f"--task={'classification' if found.class_sizes else 'regression'}", ""
-    if ids := found.doubts.ids[: found.features - 1]:
+    if rarest := _rare_class(found):
+        yield f"--positive-class={rarest[0]}", "the one to look for"
+    if ids := _ids(found):
         yield f"--ignore-columns={','.join(map(_column, ids))}", "ids or row numbers, by their look"
     if time := found.doubts.ordered_by:
         yield f"--split=time:{_column(time)}", "the rows are in time order, so each model is judged on later ones"

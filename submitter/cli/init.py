@@ -29,7 +29,7 @@ def _write_for_table(folder: Path, data: str, label: str, metric: str | None) ->
     target = folder / f"{table_config.stem(data)}.yaml"
     _check_absent(target)
     found = table_survey.survey(data, label, metric)
-    for note in [*found.notes, *table_config.warnings(found)]:
+    for note in [*found.notes, *table_config.decisions(found), *table_config.warnings(found)]:
         terminal.note(note)
     folder.mkdir(parents=True, exist_ok=True)
     target.write_text(table_config.text(found, data, folder), encoding="utf-8")

@@ -16,18 +16,15 @@ _MOST_FILES = 50
 def _check(options: flags.Options, awaited: str | None) -> None:
     from submit_trainer.tables import choosing, headings, locations
     from submit_trainer.tables.column_scan import ColumnScan
-    from submit_trainer.tables.files import TableFile
+    from submit_trainer.tables.files import TableFile, check_label
     from submit_trainer.tables.settings import TableSettings
 
     settings = TableSettings.of(options, flags.chosen_metric(options, awaited))
     where = locations.for_trees(options, lambda message: None)
     places = [*where.training, *where.held_out]
     tables = list(map(TableFile, map(Path, places), locations.partitions(places)))
-    every_heading: dict[str, None] = {}
-    for file in tables[:_MOST_FILES]:
-        if names := file.headings():
-            headings.find(names, settings.label, file.path.name, "--label")
-        every_heading |= dict.fromkeys(names)
+    check_label(tables[:_MOST_FILES], settings.label)
+    every_heading = dict.fromkeys(name for file in tables[:_MOST_FILES] for name in file.headings())
     if every_heading and len(tables) <= _MOST_FILES:  # or a later file may have the column
         settings.check(every_heading, "the table")
     scan = ColumnScan([name for name in every_heading if headings.key(name) != headings.key(settings.label)])

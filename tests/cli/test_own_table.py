@@ -74,6 +74,7 @@ def test_init_deals_with_ids_and_time_order_and_tells_of_a_leak(cli, loans):
     job, options = options_in(path := cli.folder / "configs/Q1: #2.yaml")
     assert (job.name, job.search.metric, job.search.goal) == ("Q1: #2", "rmse", "minimize")
     assert (options.task, options.split, options.ignore_columns) == ("regression", "time:day", "loan  id")
+    assert "an id or a row number: loan, id." in told and "time order by 'day'" in told
     assert "'fee' alone gives the label away" in told and "'fee' alone gives" in path.read_text()
 
 
@@ -91,6 +92,12 @@ def test_init_writes_nothing_for_a_mistake(cli, loans, words, cause):
     assert cause in cli("init", *words, code=2).stderr and not list(cli.folder.glob("*.yaml"))
 
 
+def test_init_looks_for_the_rare_class_though_it_is_0(cli, loans):
+    loans.assign(Status=(loans.Status == "good").astype(int)).to_csv(cli.folder / "loans.csv", index=False)
+    cli("init", "--data=loans.csv", "--label=Status")
+    assert options_in(cli.folder / "loans.yaml")[1].positive_class == "0"
+
+
 def test_init_never_overwrites(cli, loans):
     mine = cli.write("loans.yaml", "mine")
     assert "exists already" in cli("init", "--data=loans.csv", "--label=Status", code=2).stderr
@@ -105,6 +112,7 @@ def test_a_table_of_any_size_gets_a_valid_config(tmp_path, rows, classes):
     (path := tmp_path / "a.yaml").write_text(table_config.text(found, "gs://demo/a.csv", tmp_path))
     job, options = options_in(path)
     assert (job.name, options.model_type) == ("a", "XGBoost") and (rows < 10**6 or options.bag_folds == 1)
+    assert rows < 10**9 or "--sample=0.00" in next(table_config.decisions(found))
 
 
 @pytest.mark.parametrize(

@@ -131,3 +131,9 @@ def test_every_parquet_type_is_read_or_left_out_with_a_note(grow, tmp_path):
     assert any(
         note.startswith("Leaving out") and "photo" in note and "tags" in note for note in model.metadata["notes"]
     )
+
+
+def test_unknown_among_yes_and_no_is_named_and_can_be_a_class(grow, tmp_path):
+    pandas.DataFrame({"size": [1, 2, 3] * 30, "Sold": ["no", "unknown", "yes"] * 30}).to_csv(path := tmp_path / "a.csv")
+    assert any("'unknown' in 'Sold' for no label" in note for note in grow(path).metadata["notes"])
+    assert grow(path, "--categorical-columns=Sold").classes == ["no", "unknown", "yes"]

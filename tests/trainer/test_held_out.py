@@ -117,6 +117,14 @@ FLAWS = {
     "'tax' alone gives the label away": lambda table: table.assign(tax=table.Sold * 0.2),
     "'customer_id' looks like an id": lambda table: table.assign(customer_id=np.arange(ROWS) * 37 % 1009),
     "are duplicates of training rows": lambda table: pandas.concat([table, table[:300]]),
+    "the last row holds the sum": lambda table: pandas.concat([table, table.sum().to_frame().T]),
+    "--split=group:shop_id": lambda table: table.assign(
+        shop_id=(shop := np.arange(ROWS) * 7 % 50), Sold=table.Sold + shop * 11 % 17
+    ),
+    "in time order by 'd'": lambda table: table.assign(
+        d=pandas.date_range("2024-01-01", periods=ROWS).strftime("%Y%m%d")
+    ),
+    "in time order by 'Year'": lambda table: table.assign(Year=2000 + np.arange(ROWS) // 100),
     "no better than a constant guess": lambda table: table.assign(Sold=table.Sold.to_numpy()[::-1]),
     "in time order by 'day'": lambda table: table.assign(day=pandas.date_range("2024-01-01", periods=ROWS)),
 }
@@ -124,9 +132,23 @@ FLAWS = {
 
 @pytest.mark.parametrize("flaw", FLAWS)
 def test_what_makes_a_score_false_is_told_and_nothing_else(grow, sales, saved_as, capsys, flaw):
-    assert grow(saved_as(sales)).metadata["warnings"] == []
+    assert grow(saved_as(sales.assign(paid=np.arange(ROWS) * 7919 % 99991))).metadata["warnings"] == []
     (warning,) = grow(saved_as(FLAWS[flaw](sales))).metadata["warnings"]
     assert flaw in warning and flaw in capsys.readouterr().out
+
+
+def test_a_model_is_judged_on_all_its_folds_and_a_trend_is_no_leak(grow, sales, saved_as):
+    drift = 20 * (np.arange(ROWS).clip(max=700) // 100)
+    path = saved_as(sales.assign(day=pandas.date_range("2024-01-01", periods=ROWS), Sold=sales.Sold + drift))
+    facts = grow(path, "--split=time:day", "--cv-folds=4").metadata
+    (warning,) = facts["warnings"]
+    assert "on the held-out rows of 4 folds" in warning and "the last of 4 folds" in facts["held_out"]["which"]
+
+
+def test_a_file_with_no_label_among_others_is_named(grow, sales, saved_as):
+    saved_as(sales.drop(columns="Sold"), "data/test.csv")
+    with pytest.raises(InputError, match=r"test\.csv has no column 'Sold', though other files do"):
+        grow(saved_as(sales, "data/train.csv").parent)
 
 
 def test_the_trials_of_a_search_share_a_table_until_it_changes(grow, sales, saved_as, tmp_path, monkeypatch, capsys):

@@ -45,6 +45,12 @@ def test_a_reader_that_leaves_early_causes_no_noise(predict, houses, tmp_path):
     assert (done.stdout, done.stderr) == ("Sold,P(0),P(1)\n", "")
 
 
+def test_a_new_category_is_told_of_once_and_an_empty_cell_is_not(predict, tmp_path):
+    for towns, told in (([""], 0), (["Oslo", "Bern"], 1)):
+        (tmp_path / "b.csv").write_text("Size m2,Price,Town,Listed\n" + "".join(f"9,9,{town},\n" for town in towns))
+        assert predict(tmp_path / "b.csv").stderr.count("training never saw") == told
+
+
 def test_score_judges_the_whole_file(predict, table, tmp_path):
     rows, scores = pandas.read_csv(table), json.loads(predict(table, "--score").stdout)
     assert list(scores) == ["accuracy", "auc", "average_precision", "f1", "log_loss"]
@@ -76,13 +82,18 @@ def test_plain_xgboost_gives_the_same_answers_by_the_note(grow, table, tmp_path,
     rows, random = pandas.read_csv(table), np.random.default_rng(0)
     rows["Listed"] = pandas.to_datetime(rows.Listed) + pandas.to_timedelta(random.integers(3000, size=300), "h")
     rows = rows.assign(floor=random.choice([1, 5, 7, np.nan], 300), **{"lift [<9]": random.choice(["Yes", "no"], 300)})
+    rows = rows.assign(code=random.choice(["01", "1", "None"], 300), vat=random.choice(["5%", "20%", "n/a"], 300))
     rows.to_csv(table, index=False)
     model, folder, note = grow(table, *more), tmp_path / "model", {}
     (code,) = re.findall(r"```python\n(.*)```", (folder / "README.md").read_text(), re.DOTALL)
     assert "submit" not in code
     exec(code, note)
-    answers, ours = note["predict"](pandas.read_csv(table), folder).tolist(), model.predict(table)
+    answers, ours = (
+        note["predict"](pandas.read_csv(table, dtype=str, keep_default_na=False), folder).tolist(),
+        model.predict(table),
+    )
     assert answers == (ours if model.classes else pytest.approx(ours))
+    assert note["predict"](rows, folder).tolist() == answers
     booster = xgboost.Booster(model_file=folder / "model.ubj")
     assert {"Size m2", "Listed (hour)", "lift ( under 9)"} < set(booster.feature_names)
     assert booster.feature_types == model.metadata["feature_types"]

@@ -9,29 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from submit_trainer.tables import moments
+from submit_trainer.tables.missing import MISSING_WORDS
 
-# Among numbers these words mean a missing value; among other words they are categories.
-ABSENT_WORDS = ("none", "unknown", "missing", "nil", "tbd")
-_MISSING = pa.array(
-    [
-        "",
-        "-",
-        "--",
-        "?",
-        ".",
-        "na",
-        "n/a",
-        "n.a.",
-        "nan",
-        "null",
-        "#n/a",
-        "#div/0!",
-        "#value!",
-        "<na>",
-        "\\n",
-        *ABSENT_WORDS,
-    ]
-)
+_MISSING = pa.array(MISSING_WORDS)
 _TRUE = pa.array(["yes", "true", "y", "t", "wahr", "ja", "oui", "vrai"])
 _FALSE = pa.array(["no", "false", "n", "f", "falsch", "nein", "non", "faux"])
 _NO_TEXT = pa.scalar(None, pa.string())

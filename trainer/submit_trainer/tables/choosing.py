@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from submit_trainer.runtime.errors import InputError
-from submit_trainer.tables import cells, headings, moments
+from submit_trainer.tables import cells, headings, missing, moments
 from submit_trainer.tables.column_scan import ColumnScan
 from submit_trainer.tables.encoding import Column, Encoding, folded
 from submit_trainer.tables.settings import TableSettings
@@ -44,7 +44,8 @@ def _is_regression(name: str, values: list[float], settings: TableSettings) -> b
 
 def label_column(scan: ColumnScan, settings: TableSettings) -> Column:
     name = headings.find(scan.tallies, settings.label, "the table", "--label")
-    tally, reader = scan.tallies[name], scan.reader(name)
+    is_categorical = any(headings.key(each) == headings.key(name) for each in settings.categorical)
+    tally, reader = scan.tallies[name], scan.reader(name, is_categorical=is_categorical)
     if tally.unusable_type:
         raise InputError(f"the label {name!r} holds {tally.unusable_type}, which is neither a number nor a class.")
     wants_numbers = _wants_numbers(settings)
@@ -170,6 +171,10 @@ def encoding_of(scan: ColumnScan, settings: TableSettings) -> Encoding:
         if name not in apart:
             features.add(name, is_categorical=name in categorical)
     scan.notes += [f"{remark}: {headings.listed(names)}." for remark, names in features.remarks.items()]
+    if words := sorted(scan.tallies[label.name].blanks - {"", *(label.values or ())}):
+        may_be_a_class = label.reader == "yes/no" and any(word.lower() in missing.ABSENT_WORDS for word in words)
+        remedy = f" If it is a class, pass --categorical-columns={label.name}." if may_be_a_class else ""
+        scan.notes.append(f"Taking {' and '.join(map(repr, words))} in {label.name!r} for no label.{remedy}")
     if not features.columns:
         reasons = "".join(f" {note}" for note in scan.notes if note.startswith("Leaving out"))
         raise InputError(f"the table has no column to learn from besides the label {label.name!r}.{reasons}")

@@ -14,12 +14,16 @@ from submit_trainer.tables.settings import TableSettings
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 2_000_000
 _LEAST_ROWS = 50
+_FEWEST_GROUPS = 20
 _MOST_HASHES = 50_000
 _MANY_DUPLICATES = 0.02
 # Rows that are neighbours in a telltale column differ in their labels by this share of what strangers do.
 _TELLTALE_FOR_CLASSES, _TELLTALE_FOR_NUMBERS = 0.05, 0.005
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|idx|uuid|no|nr|num|number|row)$)|[a-z](Id|ID)$")
-_TIME_NAME = re.compile(r"(?i)date|timestamp|epoch|(^|[\W_])(time|ts)($|[\W_])")
+_ALIKE_IN_A_GROUP = 0.5  # the same share, for the rows of one person or shop
+_OWNERS = "account|client|customer|employee|item|member|order|passenger|patient|product|session|transaction|user"
+_ID_NAME = re.compile(rf"(?i:(^|[\W_])(({_OWNERS})?id|key|index|idx|uuid|no|nr|num|number|row)$)|[a-z](Id|ID)$")
+_GROUP_NAME = re.compile(rf"(?i:(^|[\W_])(({_OWNERS})?id|{_OWNERS}|subject)$)|[a-z](Id|ID)$")
+_TIME_NAME = re.compile(r"(?i)date|timestamp|epoch|(^|[\W_])(time|ts|year)($|[\W_])")
 
 
 def _hashes(chunk: Chunk) -> NDArray[np.uint64]:
@@ -59,8 +63,8 @@ def _sample(table: Table) -> tuple[Floats, Floats]:
     )
 
 
-def _telltale_places(features: Floats, labels: Floats, *, are_classes: bool) -> Iterator[int]:
-    """The columns that, sorted, put nearly every row beside one with the same label."""
+def _disorder(features: Floats, labels: Floats, *, are_classes: bool) -> list[float]:
+    """For each column, how much the labels of its neighbours differ, as a share of what those of strangers do."""
 
     def difference(values: Floats) -> float:
         steps = np.diff(values.astype(np.float64))
@@ -68,14 +72,24 @@ def _telltale_places(features: Floats, labels: Floats, *, are_classes: bool) -> 
 
     shuffled = np.random.default_rng(0).permutation(len(labels))  # or ties would keep a file sorted by its label
     features, labels = features[shuffled], labels[shuffled]
-    among_strangers = difference(labels)
-    if among_strangers < (20 if are_classes else 1e-30):
-        return
     unavoidable = len(np.unique(labels)) - 1 if are_classes else 0
-    limit = (_TELLTALE_FOR_CLASSES if are_classes else _TELLTALE_FOR_NUMBERS) * (among_strangers - unavoidable)
-    for place, column in enumerate(features.T):
-        if difference(labels[np.argsort(column, kind="stable")]) - unavoidable < limit:
-            yield place
+    among_strangers = difference(labels) - unavoidable
+    if among_strangers < (20 if are_classes else 1e-30):
+        return [1.0] * features.shape[1]
+    in_order = (labels[np.argsort(column, kind="stable")] for column in features.T)
+    return [(difference(each) - unavoidable) / among_strangers for each in in_order]
+
+
+def _ends_in_a_total(table: Table) -> bool:
+    chunks = [chunk for chunk in table.chunks if len(chunk.labels)]
+
+    def columns(chunk: Chunk) -> Floats:
+        return np.nan_to_num(np.column_stack([chunk.features, chunk.labels]))
+
+    last = columns(chunks[-1])[-1]
+    others = sum(columns(chunk).sum(axis=0, dtype=np.float64) for chunk in chunks) - last
+    filled = sum(np.count_nonzero(columns(chunk), axis=0) for chunk in chunks)
+    return bool((np.isclose(last, others, rtol=1e-4, atol=0) & (last != 0) & (filled > 10)).any())
 
 
 def _share_in_order(values: Floats) -> float:
@@ -85,8 +99,16 @@ def _share_in_order(values: Floats) -> float:
     return max(rises, falls) / (rises + falls) if rises + falls >= 5 else 0.0
 
 
+def _are_dates_in_digits(column: Column, values: Floats) -> bool:
+    """Such as 20260131 or 202601. float32 may have rounded the day."""
+    numbers = values[~np.isnan(values)].astype(np.float64) + column.origin
+    year, month = np.divmod(np.where(numbers > 1e6, (numbers + 2) // 100, numbers), 100)
+    return bool(((year >= 1900) & (year < 2100) & (month >= 1) & (month <= 12)).all())
+
+
 def _is_in_time_order(column: Column, values: Floats) -> bool:
-    is_time = column.reader in cells.DATE_READERS or (column.values is None and _TIME_NAME.search(column.name))
+    is_named = column.values is None and (_TIME_NAME.search(column.name) or _are_dates_in_digits(column, values))
+    is_time = column.reader in cells.DATE_READERS or is_named
     if not is_time or column.part or _share_in_order(values) < 0.75:
         return False
     # Series of several shops, one after another, are in order too, and so are rows that arrive a little late.
@@ -97,8 +119,11 @@ def _is_id(column: Column, values: Floats, rows: int) -> bool:
     if column.reader not in cells.DECIMAL_READERS or column.values or not (values == np.floor(values)).all():
         return False
     counts_rows = np.ptp(values) < 1.2 * rows and (_share_in_order(values) == 1 or np.ptp(values) <= rows)
-    is_named = _ID_NAME.search(column.name) or headings.key(column.name).endswith("id")
-    return len(np.unique(values)) >= 0.99 * len(values) and bool(is_named or counts_rows)
+    return len(np.unique(values)) >= 0.99 * len(values) and bool(_ID_NAME.search(column.name) or counts_rows)
+
+
+def _names_groups(column: Column, values: Floats) -> bool:
+    return bool(_GROUP_NAME.search(column.name)) and _FEWEST_GROUPS <= len(np.unique(values)) < 0.9 * len(values)
 
 
 @dataclass(frozen=True)
@@ -107,6 +132,8 @@ class Doubts:
     ids: list[str]
     ordered_by: str | None  # a column of times, where the split is random
     duplicate_share: float
+    grouped_by: str | None = None  # a column of people or things, where the split is random
+    ends_in_a_total: bool = False
 
     def warnings(self) -> Iterator[str]:
         if self.telltales:
@@ -124,6 +151,13 @@ class Doubts:
                 f"Warning: the rows are in time order by {self.ordered_by!r}, and a random split lets the model see "
                 f"the future. To score it on later rows, pass --split=time:{self.ordered_by} --cv-folds=4."
             )
+        if self.grouped_by:
+            yield (
+                f"Warning: rows with one {self.grouped_by!r} have much the same label, and a random split puts them on "
+                f"both sides. To score the model on new ones, pass --split=group:{self.grouped_by}."
+            )
+        if self.ends_in_a_total:
+            yield "Warning: the last row holds the sum of the others, as a row of totals does. Remove it."
         if self.duplicate_share >= _MANY_DUPLICATES:
             yield (
                 f"Warning: {self.duplicate_share:.0%} of the held-out rows are duplicates of training rows. Unless "
@@ -134,15 +168,21 @@ class Doubts:
 def about(table: Table, settings: TableSettings, peers: Peers) -> Doubts:
     """Duplicates are sought on every machine. The rest is judged from a sample of this machine's rows."""
     duplicates, (features, labels) = _duplicate_share(table, peers), _sample(table)
+    has_total = peers.size == 1 and _ends_in_a_total(table)
     if len(labels) < _LEAST_ROWS:
-        return Doubts([], [], None, duplicates)
+        return Doubts([], [], None, duplicates, ends_in_a_total=has_total)
     encoding, rows = Encoding.from_json(table.encoding), peers.size * sum(len(chunk.labels) for chunk in table.chunks)
     columns = list(zip(encoding.features, features.T, strict=True))
     times = [column.name for column, values in columns if _is_in_time_order(column, values)]
     is_random = not settings.time and not settings.group and table.runs[0][0].judging != [HELD_OUT]
+    disorder = dict(zip(table.titles, _disorder(features, labels, are_classes=bool(encoding.classes)), strict=True))
+    limit = _TELLTALE_FOR_CLASSES if encoding.classes else _TELLTALE_FOR_NUMBERS
+    groups = [column.name for column, values in columns if _names_groups(column, values) and is_random]
     return Doubts(
-        [table.titles[place] for place in _telltale_places(features, labels, are_classes=bool(encoding.classes))],
+        [title for title, share in disorder.items() if share < limit and title not in times],
         [column.name for column, values in columns if column.name not in times and _is_id(column, values, rows)],
         times[0] if times and is_random else None,
         duplicates,
+        next((name for name in groups if disorder.get(name, 1) < _ALIKE_IN_A_GROUP), None),
+        has_total,
     )

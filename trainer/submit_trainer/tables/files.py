@@ -7,7 +7,7 @@ import re
 import uuid
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -170,3 +170,15 @@ class TableFile:
                 names = next((batch.schema.names for batch in _typed_batches(self.path)), [])
         own = [name.strip() for name in names if not _INDEX_COLUMN.fullmatch(name.strip())]
         return [*own, *(name for name in self.partition if headings.match(own, name) is None)]
+
+
+def check_label(tables: Sequence[TableFile], label: str) -> None:
+    named = [(file, names) for file in tables if (names := file.headings())]
+    lacking = [(file, names) for file, names in named if headings.match(names, label) is None]
+    if 0 < len(lacking) < len(named):
+        raise InputError(
+            f"{lacking[0][0].path.name} has no column {label!r}, though other files do. "
+            "If it is for predicting on, move it out of the folder, or name the training file itself."
+        )
+    for file, names in lacking:
+        headings.find(names, label, file.path.name, "--label")

@@ -61,9 +61,7 @@ class _Loader:
     def _scanned(self, tables: dict[int, TableFile]) -> tuple[ColumnScan, dict[int, int]]:
         settings = self._settings
         scan = ColumnScan(settings.unscanned, [settings.label, *settings.categorical])
-        for file in tables.values():  # before the long pass
-            if names := file.headings():
-                headings.find(names, settings.label, file.path.name, "--label")
+        files.check_label(list(tables.values()), settings.label)  # before the long pass
         rows = {number: scan.read(file) for number, file in tables.items()}
         (scan, rows), *others = self._peers.gather((scan, rows)) if self._by_file else [(scan, rows)]
         for other_scan, other_rows in others:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from submit_trainer.tables import cells, files, moments
+from submit_trainer.tables import cells, files, missing, moments
 from submit_trainer.tables.encoding import Column
 
 MAX_CATEGORIES = 20_000
@@ -155,7 +155,7 @@ class Tally:
     def categories(self) -> list[str]:
         """Some spellings of a missing value are real here: NA among capitals such as EU, and - where there is a +."""
         is_code = {"NA": all(str(value).isupper() for value in self.distinct), "-": "+" in self.distinct}
-        real = {blank for blank in self.blanks if is_code.get(blank) or blank.lower() in cells.ABSENT_WORDS}
+        real = {blank for blank in self.blanks if is_code.get(blank) or blank.lower() in missing.ABSENT_WORDS}
         return Column.distinct_text(self.distinct | real)
 
     def complete_readers(self) -> list[str]:

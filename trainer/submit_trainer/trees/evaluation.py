@@ -1,7 +1,7 @@
 """What is kept of a model's held-out rows: every score, and the figures that the report draws."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,12 +65,22 @@ def _beats_a_constant(outcome: Outcome, metric: str) -> bool:
     return bool(gain(outcome) > 2 * error)
 
 
-def doubt(outcome: Outcome, metric: str) -> str | None:
-    if _beats_a_constant(outcome, metric):
-        return None
-    baseline = outcome.baselines()[metric]
+def _no_better(metric: str, score: float, baseline: float, rows: str) -> str:
+    is_ahead = score > baseline if metrics.goal(metric) == "maximize" else score < baseline
+    luck = " So small a lead may be luck." if is_ahead else ""
     is_lopsided = metric == "accuracy" and baseline > 0.8
     return (
-        f"the model is no better than a constant guess, within the noise of {len(outcome.labels):,} held-out rows: "
-        f"its {metric} is {outcome.score(metric):.5g}, against {baseline:.5g}."
+        f"the model is no better than a constant guess: on {rows} its {metric} is {score:.5g}, "
+        f"against {baseline:.5g} for the constant that suits those rows best.{luck}"
     ) + (" With so common a class, use the metric average_precision or f1." if is_lopsided else "")
+
+
+def doubt(outcome: Outcome, metric: str, means: Mapping[str, float], folds: int) -> str | None:
+    """`outcome` is the last fold's, and `means` are over all the folds."""
+    score, baseline = means[metric], means[f"baseline_{metric}"]
+    if folds > 1 and (score <= baseline if metrics.goal(metric) == "maximize" else score >= baseline):
+        return _no_better(metric, score, baseline, f"the held-out rows of {folds} folds")
+    if _beats_a_constant(outcome, metric):
+        return None
+    rows = f"{'the last fold of ' if folds > 1 else ''}{len(outcome.labels):,} held-out rows"
+    return _no_better(metric, outcome.score(metric), outcome.baselines()[metric], rows)

@@ -6,17 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from submit_trainer.tables.dataset import Table
+from submit_trainer.tables.missing import MISSING_WORDS
 from submit_trainer.training.flags import Options
 from submit_trainer.trees.scores import TREELITE_FILE
 
 _NOTE = """\
 # A model of {label}
 
-It scored {measure} = {score:.5g} on {rows:,} held-out rows. `metadata.json` has its other scores, and the name and
-type of each feature. With `submit` installed, run `submit-predict THIS_FOLDER TABLE`.
+It scored {measure} = {score:.5g} on {rows:,} held-out rows: {which}.{retrained}
+`metadata.json` has its other scores, and the name and type of each feature. With `submit` installed, run
+`submit-predict THIS_FOLDER TABLE`.
 
 Without it, {library} gives the same answers through the code below. Give it a pandas table with the training table's
-headings, and with numbers as numbers: no currency signs or decimal commas. Dates are best given as dates.
+headings. Read a CSV with `pd.read_csv(path, dtype=str, keep_default_na=False)`, or pandas would change codes such as 01
+and None. Numbers must have no currency signs or decimal commas, and years must have four digits.
 
 ```python
 {code}```
@@ -30,16 +33,23 @@ import numpy as np
 import pandas as pd
 import {module}
 
+MISSING = {missing}
+
 
 def folded(cell):
     text = str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
     return unicodedata.normalize("NFC", text.strip()).casefold()
 
 
+def number(cell):
+    return float(cell[:-1]) / 100 if isinstance(cell, str) and cell.endswith("%") else float(cell)
+
+
 def encode(cells, feature):
     reader, values = feature["reader"], feature["values"]
     if reader == "text":
         return cells.map(folded, na_action="ignore").map({{folded(text): n for n, text in enumerate(values)}})
+    cells = cells.mask(cells.map(folded, na_action="ignore").isin(MISSING))
     if reader == "yes/no":
         yes = ["1", "yes", "true", "y", "t", "wahr", "ja", "oui", "vrai"]
         return cells.map(lambda cell: folded(cell) in yes, na_action="ignore")
@@ -47,7 +57,7 @@ def encode(cells, feature):
         times = pd.to_datetime(cells.map(str, na_action="ignore"), format="mixed").dt.floor("s")
         return (times - times.dt.normalize()) / pd.Timedelta(hours=1)
     if reader in ("number", "decimal comma"):
-        numbers = pd.to_numeric(cells, errors="coerce").astype(float).replace([np.inf, -np.inf], np.nan)
+        numbers = cells.map(number, na_action="ignore").astype(float).replace([np.inf, -np.inf], np.nan)
         return numbers.map({{value: n for n, value in enumerate(values)}}) if values else numbers - feature["origin"]
     times = pd.to_datetime(cells, format="mixed", dayfirst=reader == "day/month/year", utc=True).dt.floor("s")
     return {{
@@ -105,13 +115,19 @@ def feature_types(table: Table, options: Options) -> list[str]:
     return ["c" if each["is_unordered"] or (all_in_sets and each["values"]) else "q" for each in features]
 
 
-def write(folder: Path, facts: Mapping[str, Any]) -> None:
+def _without_markup(text: str) -> str:
+    return " ".join(re.sub(r"[^\w .,:%-]", " ", text).split())
+
+
+def write(folder: Path, facts: Mapping[str, Any], *, is_retrained: bool) -> None:
     is_treelite, classes = facts["file"] == TREELITE_FILE, len(facts["classes"])
-    code = _FEATURES.format(module="treelite" if is_treelite else "xgboost")
+    code = _FEATURES.format(module="treelite" if is_treelite else "xgboost", missing=list(MISSING_WORDS))
     code += _TREELITE + (_SPREAD if classes else "") if is_treelite else _XGBOOST
     code += _CLASSES + (_BY_THRESHOLD if classes == 2 else _LIKELIEST) if classes else _NUMBER
     note = _NOTE.format(
-        label=" ".join(re.sub(r"[^\w .%-]", " ", facts["label"]["name"]).split()),  # so that it is not taken for markup
+        label=_without_markup(facts["label"]["name"]),
+        which=_without_markup(facts["held_out"]["which"]),
+        retrained=" It was then trained again, on every row." if is_retrained else "",
         measure=facts["measure"],
         score=facts["score"],
         rows=facts["held_out"]["rows"],

@@ -79,6 +79,7 @@ class SavedModel:
     def __init__(self, folder: str | os.PathLike[str], note: files.Note = lambda message: None) -> None:
         """`note` is told of what is left out of a table."""
         self._note = note
+        self._noted: set[str] = set()
         try:
             self.metadata: dict[str, Any] = json.loads(Path(folder, METADATA).read_text(encoding="utf-8"))
         except (OSError, ValueError) as error:
@@ -126,8 +127,21 @@ class SavedModel:
         for encoding, batch in self._batches(table):
             yield batch, self._output(encoding, batch, table)
 
+    def _note_new_categories(self, encoding: Encoding, batch: Batch, features: Floats) -> None:
+        for column, codes in zip(encoding.features, features.T, strict=True):
+            is_open = column.values and column.name not in self._noted and headings.match(batch, column.name)
+            if is_open and (is_unknown := np.isnan(codes)).any():
+                given = cells.cleaned(cells.as_codes(column.cells_in(batch).filter(pa.array(is_unknown)))).drop_null()
+                if len(given):
+                    self._noted.add(column.name)
+                    self._note(
+                        f"{column.name!r} has values that training never saw, "
+                        f"such as {given[0].as_py()!r}. They are taken as missing."
+                    )
+
     def _output(self, encoding: Encoding, batch: Batch, table: Table) -> Floats:
         features = encoding.matrix(batch, may_lack_columns=isinstance(table, str | os.PathLike))
+        self._note_new_categories(encoding, batch, features)
         return bag.average([np.asarray(model.inplace_predict(features)) for model in self._models])
 
     def answers(self, output: Floats) -> list[Any]:

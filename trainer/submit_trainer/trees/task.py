@@ -73,16 +73,19 @@ def _cross_validate(
     return grown, folds
 
 
-def _verdict(outcome: Outcome, table: Table, metric: str) -> dict[str, Any]:
+def _verdict(outcome: Outcome, table: Table, metric: str, folds: list[Scores]) -> dict[str, Any]:
     """Prints how the model did, and returns that for its metadata."""
     scores, baselines, rule = outcome.scores(), outcome.baselines(), outcome.rule
-    print(f"Held out: {table.held_out}; {len(outcome.labels):,} rows.")
+    which = table.held_out
+    if len(folds) > 1:
+        which += f", as the last of {len(folds)} folds, whose mean {metric} is {_means(folds)[metric]:.5g}"
+    print(f"Held out: {which}; {len(outcome.labels):,} rows.")
     for name, score in scores.items():
         print(f"  {name} = {score:.5g} (a constant guess: {baselines[name]:.5g})")
     if rule.classes == 2:
         print(f"The answer is {table.class_names[rule.positive]!r} from a probability of {rule.threshold:.4g} up.")
     warnings = [note for note in table.notes if note.startswith("Warning: ")]
-    if doubt := evaluation.doubt(outcome, metric):
+    if doubt := evaluation.doubt(outcome, metric, _means(folds), len(folds)):
         warnings.append(f"Warning: {doubt}")
         structured.emit(warnings[-1], doubt=doubt)
     return {
@@ -92,7 +95,7 @@ def _verdict(outcome: Outcome, table: Table, metric: str) -> dict[str, Any]:
         "baselines": baselines,
         "held_out": {
             "rows": len(outcome.labels),
-            "which": table.held_out,
+            "which": which,
             "files": table.held_out_files,
             "fingerprint": table.fingerprint,
         },
@@ -139,7 +142,7 @@ def _train(options: Options, workers: Workers, scratch: Path) -> None:
         steps = training.on_all_rows()
     if not metric or not outputs:
         return
-    verdict, means = _verdict(grown.outcome, table, judge.metric), _means(folds)
+    verdict, means = _verdict(grown.outcome, table, judge.metric, folds), _means(folds)
     metric.report_last(len(folds) if len(folds) > 1 else grown.last_step, means[judge.metric], means)
     facts = {
         "metric": metric.tag,
@@ -151,7 +154,7 @@ def _train(options: Options, workers: Workers, scratch: Path) -> None:
         **verdict,
         **_write_model(training, table, steps, scratch / "model"),
     }
-    instructions.write(scratch / "model", facts)
+    instructions.write(scratch / "model", facts, is_retrained=options.all_rows)
     outputs.save(scratch / "model", facts)
 
 
