@@ -15,6 +15,7 @@ from submitter.advice import table_config
 from submitter.advice.table_survey import Survey
 from submitter.formats import load
 from submitter.search.suggestions import Suggestions
+from tests.fakes.google import PROJECT
 from tests.helpers import IMAGE, search
 
 ROWS = 1500
@@ -151,7 +152,7 @@ def test_a_validation_file_travels_to_vertex(cli, loans, google):
         "--max-steps=4",
     ]
     cli.write("a.json", {"args": ["--train", "--do-hpo", *args], "image": IMAGE})
-    job = cli.json("train", "--config", "a.json", "--project", "demo-project", "--yes", "--wait")
+    job = cli.json("train", "--config", "a.json", "--project", PROJECT, "--yes", "--wait")
     facts = api.model_facts(api.status(job["id"]))
     assert (facts["held_out"]["rows"], facts["warnings"]) == (300, [])
 
@@ -167,3 +168,17 @@ def test_only_the_first_trial_takes_the_first_values():
     assert (first["x"], first["kind"]) == (2.5, "2") and first["free"] in (1, 2, 3) and second["x"] != 2.5
     with pytest.raises(Exception, match="first is 10, which this parameter never takes"):
         Job(search=search(parameters={"x": space["x"] | {"first": 10}}))
+
+
+@pytest.mark.parametrize("place", [pytest.param("docker", marks=pytest.mark.docker), "packed"])
+def test_trials_share_the_encoded_table_in_containers_and_on_a_packed_machine(cli, loans, request, place):
+    request.getfixturevalue("engine" if place == "docker" else "google")
+    space = {"hpo-max-depth": {"type": "integer", "min": 2, "max": 9}}
+    job = {
+        "args": ["--do-hpo", "--data-input-path=loans.csv", "--label=Status", "--max-steps=4"],
+        "search": search(metric="auc", max_trials=3, parameters=space, engine="packed"),
+    }
+    where = {"backend": "docker", "image": "cpu"} if place == "docker" else {"project": PROJECT, "image": IMAGE}
+    run = api.submit(api.load(cli.write("a.json", job | where)), wait=True)
+    assert sum("as an earlier trial encoded it" in line.text for line in api.logs(run)) == 2
+    assert api.model_facts(run)["score"] == pytest.approx(run.best.value)
