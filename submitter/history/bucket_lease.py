@@ -5,6 +5,7 @@ It only keeps a second supervisor from trying. What keeps two from writing is th
 
 import contextlib
 import json
+import math
 import threading
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from submitter.google.versioned import ABSENT, Versioned
 
 SECONDS = 45  # that it lasts without its holder
 _RENEWAL_SECONDS = 10
+_SECONDS_BETWEEN_WRITES = 1.1  # Storage takes one write a second to an object
 
 
 class Terms(NamedTuple):
@@ -43,6 +45,7 @@ class BucketLease:
         self._objects, self._uri, self._holder, self._generation = objects, uri, holder, generation
         self._lock = threading.Lock()
         self._is_released = False
+        self._written_at = -math.inf
 
     @property
     def descriptors(self) -> Sequence[int]:
@@ -58,7 +61,7 @@ class BucketLease:
             self._generation = terms.generation  # a write of ours whose reply was lost
             if terms.until == until:
                 return True
-        self._generation = generation
+        self._generation, self._written_at = generation, clock.now()
         return True
 
     def take(self) -> bool:
@@ -78,4 +81,5 @@ class BucketLease:
         with self._lock, contextlib.suppress(SubmitError):  # it then runs out by itself
             was_held, self._is_released = not self._is_released, True
             if was_held:
+                clock.sleep(max(0.0, self._written_at + _SECONDS_BETWEEN_WRITES - clock.now()))
                 self._write(0.0)

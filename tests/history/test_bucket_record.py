@@ -105,3 +105,10 @@ def test_a_damaged_entry_is_named(google, tmp_path, content):
     google.blob(f"{RECORD}/journal/999999998.json.gz").upload_from_string(content)
     with pytest.raises(SubmitError, match=r"999999998\.json\.gz is no entry"):
         in_the_bucket(tmp_path).get("a")
+
+
+def test_a_lease_that_was_just_written_is_released_within_the_rate(google, stepped_clock, tmp_path, monkeypatch):
+    monkeypatch.setattr(bucket_lease.BucketLease, "_renew", lambda self: None)
+    store = in_the_bucket(tmp_path)
+    store.acquire("a").release()
+    assert not store.is_leased("a") and not google.storage_rules.too_fast
