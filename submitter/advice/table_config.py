@@ -26,6 +26,7 @@ class Effort:
     """For the first trial."""
 
     folds: int
+    models: int  # the folds, or what a split by time trains instead
     rate: float
     rounds: int
     parallel_trials: int
@@ -39,20 +40,18 @@ def _core_seconds_per_round(found: Survey) -> float:
 
 def effort(found: Survey) -> Effort:
     """A larger table gets a faster rate first, and then fewer folds."""
-    by_time = bool(found.doubts.ordered_by)  # which trains for each period, and has no use for random folds
-    affordable = _FIRST_TRIAL_CORE_SECONDS / _core_seconds_per_round(found) / (_PERIODS if by_time else 1)
-    folds = 1 if by_time else next((each for each in _FOLDS if affordable / each >= _FEWEST_ROUNDS), 1)
-    rounds = max(_FEWEST_ROUNDS, int(affordable / folds) // 10 * 10)
+    periods = _PERIODS if found.doubts.ordered_by else None  # each is trained for, and random folds are no use
+    affordable = _FIRST_TRIAL_CORE_SECONDS / _core_seconds_per_round(found)
+    folds = 1 if periods else next((each for each in _FOLDS if affordable / each >= _FEWEST_ROUNDS), 1)
+    models = periods or folds
+    rounds = max(_FEWEST_ROUNDS, int(affordable / models) // 10 * 10)
     rate = round(min(_FASTEST_RATE, max(_SLOWEST_RATE, _USUAL_DISTANCE / rounds)), 2)
-    if rounds >= 2 * _MOST_ROUNDS:
-        return Effort(folds, rate, _MOST_ROUNDS, parallel_trials=2)
-    return Effort(folds, rate, min(rounds, _MOST_ROUNDS), parallel_trials=1)
+    return Effort(folds, models, rate, min(rounds, _MOST_ROUNDS), 2 if rounds >= 2 * _MOST_ROUNDS else 1)
 
 
 def _ample_hours(found: Survey, first: Effort) -> int:
     """Deep trees and a slow core can each double the time."""
-    models = _PERIODS if found.doubts.ordered_by else first.folds
-    return math.ceil(4 * _core_seconds_per_round(found) * models * _MOST_ROUNDS / 3600)
+    return math.ceil(4 * _core_seconds_per_round(found) * first.models * _MOST_ROUNDS / 3600)
 
 
 def stem(data: str) -> str:
@@ -93,7 +92,7 @@ def decisions(found: Survey) -> Iterator[str]:
     if time := found.doubts.ordered_by:
         yield f"The rows are in time order by {time!r}, so models will be judged on later rows than they learn from."
     first = effort(found)
-    seconds = _core_seconds_per_round(found) * first.rounds * (_PERIODS if time else first.folds) / 2
+    seconds = _core_seconds_per_round(found) * first.rounds * first.models / 2
     if seconds > 60:
         yield (
             f"The first trial may take {seconds / 60:,.0f} min or more on two cores. For a quick look, add "
