@@ -52,12 +52,12 @@ def survey(data: str, label: str, metric: str | None) -> Survey:
             raise InputError(problem)
     except TrainerError as error:
         raise InputError(str(error).replace("--data-input-path and --data-name", "--data")) from error
-    if (rows := sum(len(chunk.labels) for chunk in table.chunks)) < _FEWEST_ROWS:
-        raise InputError(f"the table has {rows} labelled row(s), and a search needs at least {_FEWEST_ROWS}.")
+    if table.rows < _FEWEST_ROWS:
+        raise InputError(f"the table has {table.rows} labelled row(s), and a search needs at least {_FEWEST_ROWS}.")
     return Survey(
         name,
         options.metric,
-        rows,
+        table.rows,
         len(table.titles),
         _class_sizes(table),
         any(len(feature["values"] or ()) > 2 for feature in table.encoding["features"]),

@@ -97,3 +97,8 @@ class Table:
     fingerprint: str
     notes: list[str]
     trends: list[int]  # with a split by time, the places of the features that follow the time
+
+    @property
+    def rows(self) -> int:
+        """On this machine."""
+        return sum(len(chunk.labels) for chunk in self.chunks)

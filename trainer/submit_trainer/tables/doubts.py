@@ -55,8 +55,7 @@ def _duplicate_share(table: Table, peers: Peers) -> float:
 
 def _sample(table: Table) -> tuple[Floats, Floats]:
     """An even one, in the files' order."""
-    rows = sum(len(chunk.labels) for chunk in table.chunks)
-    stride = 1 + rows // max(500, min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(table.titles)))
+    stride = 1 + table.rows // max(500, min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(table.titles)))
     return (
         np.concatenate([chunk.features[::stride] for chunk in table.chunks]),
         np.concatenate([chunk.labels[::stride] for chunk in table.chunks]),
@@ -81,15 +80,15 @@ def _disorder(features: Floats, labels: Floats, *, are_classes: bool) -> list[fl
 
 
 def _ends_in_a_total(table: Table) -> bool:
-    chunks = [chunk for chunk in table.chunks if len(chunk.labels)]
-
-    def columns(chunk: Chunk) -> Floats:
-        return np.nan_to_num(np.column_stack([chunk.features, chunk.labels]))
-
-    last = columns(chunks[-1])[-1]
-    others = sum(columns(chunk).sum(axis=0, dtype=np.float64) for chunk in chunks) - last
-    filled = sum(np.count_nonzero(columns(chunk), axis=0) for chunk in chunks)
-    return bool((np.isclose(last, others, rtol=1e-4, atol=0) & (last != 0) & (filled > 10)).any())
+    total = np.zeros(len(table.titles) + 1)
+    filled, last = total.copy(), total.copy()
+    for chunk in table.chunks:
+        if len(chunk.labels):
+            columns = np.nan_to_num(np.column_stack([chunk.features, chunk.labels]))
+            total += columns.sum(axis=0, dtype=np.float64)
+            filled += np.count_nonzero(columns, axis=0)
+            last[:] = columns[-1]
+    return bool((np.isclose(last, total - last, rtol=1e-4, atol=0) & (last != 0) & (filled > 10)).any())
 
 
 def _share_in_order(values: Floats) -> float:
@@ -109,10 +108,10 @@ def _are_dates_in_digits(column: Column, values: Floats) -> bool:
 def _is_in_time_order(column: Column, values: Floats) -> bool:
     is_named = column.values is None and (_TIME_NAME.search(column.name) or _are_dates_in_digits(column, values))
     is_time = column.reader in cells.DATE_READERS or is_named
-    if not is_time or column.part or _share_in_order(values) < 0.75:
+    if not is_time or column.part or (share := _share_in_order(values)) < 0.75:
         return False
     # Series of several shops, one after another, are in order too, and so are rows that arrive a little late.
-    return _share_in_order(values) >= 0.95 or _share_in_order(values[:: 1 + len(values) // 100]) >= 0.95
+    return share >= 0.95 or _share_in_order(values[:: 1 + len(values) // 100]) >= 0.95
 
 
 def _is_id(column: Column, values: Floats, rows: int) -> bool:
@@ -171,7 +170,7 @@ def about(table: Table, settings: TableSettings, peers: Peers) -> Doubts:
     has_total = peers.size == 1 and _ends_in_a_total(table)
     if len(labels) < _LEAST_ROWS:
         return Doubts([], [], None, duplicates, ends_in_a_total=has_total)
-    encoding, rows = Encoding.from_json(table.encoding), peers.size * sum(len(chunk.labels) for chunk in table.chunks)
+    encoding, rows = Encoding.from_json(table.encoding), peers.size * table.rows
     columns = list(zip(encoding.features, features.T, strict=True))
     times = [column.name for column, values in columns if _is_in_time_order(column, values)]
     is_random = not settings.time and not settings.group and table.runs[0][0].judging != [HELD_OUT]

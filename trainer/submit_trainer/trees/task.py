@@ -48,7 +48,7 @@ def _read_table(options: Options, settings: TableSettings, workers: Workers, scr
     for note in table.notes if workers.rank == 0 else ():
         structured.note(note)
     kind = f"{len(table.class_names)} classes" if table.class_names else "regression"
-    print(f"Read {sum(len(chunk.labels) for chunk in table.chunks):,} rows, {len(table.titles)} features; {kind}.")
+    print(f"Read {table.rows:,} rows, {len(table.titles)} features; {kind}.")
     return table
 
 
