@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         Trial,
         best_trial,
         cancel,
+        extend,
         fetch,
         load,
         render,
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Config", "ConfigError", "InputError", "Job", "Listener", "Run", "SubmitError", "Trial",
-    "best_trial", "cancel", "fetch", "load", "render", "status", "submit", "wait",
+    "best_trial", "cancel", "extend", "fetch", "load", "render", "status", "submit", "wait",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,10 @@ from submitter.safe_text import masked, present_secrets, printable
 _SILENT = Listener()
 
 
+def _as_settings(overrides: Mapping[str, object] | None) -> dict[str, str]:
+    return {key: value if isinstance(value, str) else json.dumps(value) for key, value in (overrides or {}).items()}
+
+
 def load(
     path: str | os.PathLike[str],
     overrides: Mapping[str, object] | None = None,
@@ -37,8 +41,7 @@ def load(
     """Read and check a config in any dialect. `overrides` are dotted native keys; `variables` fill placeholders."""
     from submitter.formats import load as loading
 
-    settings = {key: value if isinstance(value, str) else json.dumps(value) for key, value in (overrides or {}).items()}
-    return loading.load(path, settings, variables)
+    return loading.load(path, _as_settings(overrides), variables)
 
 
 def _checked(config: Config | Job) -> Config:
@@ -74,29 +77,76 @@ def submit(
     traits = registry.traits_for(name, config.job)
     backend = registry.open_backend(traits, store, listener)
     job = backend.settle(config.job)
-    draft = Run(
-        new_id(job.name),
-        job,
-        name,
-        "submitting",
-        clock.now(),
-        managed=traits.runs_by_itself,
-        earlier=earlier_searches.results_of(warm_start, job, not traits.has_our_loop, listener) if warm_start else [],
-        provenance=provenance.capture(job, store.home, partial(backend.fingerprint, job), config.typed, listener.note),
-    )
-    run = backend.submit(draft)
+    known = provenance.capture(job, store.home, partial(backend.fingerprint, job), listener.note)
+    known = dataclasses.replace(known, submitted_with=config.typed, config_file=config.file)
+    draft = Run(new_id(job.name), job, name, "submitting", clock.now(), managed=traits.runs_by_itself, provenance=known)
+    if warm_start:
+        is_alike = provenance.is_alike(warm_start, job, known, store)
+        draft = earlier_searches.warmed(
+            draft, warm_start, listener, is_managed=not traits.has_our_loop, has_same_files=is_alike
+        )
+    return _go_on(backend, backend.submit(draft), wait, listener)
+
+
+def _go_on(backend: Backend, run: Run, wait: bool | None, listener: Listener) -> Run:
     listener.submitted(run)
     return backend.follow(run) if (not run.managed if wait is None else wait) else backend.detach(run)
 
 
-def changes_since(run: Run, job: Job, *, offline: bool = False) -> tuple[list[str], list[str]]:
+def _check_unchanged(run: Run, listener: Listener, *, as_submitted: bool) -> None:
+    from submitter.history import provenance
+    from submitter.search.extension import refusal
+
+    # On Vertex, trials read the image and the uploads of the time. A managed job's must be made again.
+    has_copies = run.placement is not None and run.job.engine != "managed"
+    code, data = changes_since(run, run.job, configs=[run.provenance.config_file])
+    if has_copies and as_submitted:
+        data = [location for location in data if is_in_cloud(location)]
+    is_avoidable = has_copies or (run.placement is None and not data and (run.provenance.code or run.images))
+    escape = " To go on with the job's own copy, add --as-submitted." if is_avoidable else ""
+    if data:
+        escape = "" if any(map(is_in_cloud, data)) else escape
+        raise refusal(run, f"the data differs from that of {run.id}: {', '.join(data)} changed.{escape}")
+    if code and not (as_submitted and is_avoidable):
+        raise refusal(run, f"the code differs from that of {run.id}: {'; '.join(code)}.{escape}")
+    if not run.provenance.version:
+        listener.note(f"Warning: {run.id} is too old for its code and data to be checked. They must be unchanged.")
+    if provenance.is_config_edited(run, Record()):
+        listener.note(f"Warning: {run.provenance.config_file} has been edited, and is not read again. Use --set.")
+
+
+def extend(
+    job: Run | str,
+    *,
+    trials: int | None = None,
+    time: float | str | None = None,
+    overrides: Mapping[str, object] | None = None,
+    as_submitted: bool = False,
+    wait: bool | None = False,
+    listener: Listener = _SILENT,
+) -> Run:
+    """Add trials or time to a search that has ended. `overrides` are dotted keys for its ranges and limits."""
+    from submitter.search import extension
+
+    run = status(job, usage=True, listener=listener)
+    request = extension.Request(trials, time, _as_settings(overrides))
+    longer = extension.extended(run, request)
+    _check_unchanged(run, listener, as_submitted=as_submitted)
+    listener.note(extension.describe(run, longer))
+    backend = _backend(longer, listener)
+    return _go_on(backend, backend.reopen(run, longer), wait, listener)
+
+
+def changes_since(
+    run: Run, job: Job, *, offline: bool = False, configs: Collection[str | None] = ()
+) -> tuple[list[str], list[str]]:
     """How a job's code, and which of its inputs, now differ from what an earlier run was submitted with."""
     from submitter.history import provenance
 
     store = Record()
     remote = partial(backend_for(run, store, _SILENT).fingerprint, run.job)
     try:
-        code = list(provenance.code_changes(run, job, store))
+        code = list(provenance.code_changes(run, job, store, configs))
     except SubmitError as error:
         code = [str(error)]
     return code, provenance.data_changes(run, job, (lambda uri: None) if offline else remote)

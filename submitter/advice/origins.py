@@ -20,6 +20,7 @@ def as_json(run: Run) -> dict[str, Any]:
         "config": run.job.model_dump(mode="json"),
         "command": _command(run),
         "submitted_with": known.submitted_with,
+        "extensions": [{"after_trial": e.after_trial, "options": e.options} for e in run.extensions],
         "submit_version": known.version,
         "git_commit": known.git_commit,
         "git_dirty": known.git_dirty,
@@ -43,6 +44,7 @@ def as_rows(run: Run) -> list[tuple[str, str]]:
     known, dirty = run.provenance, " with uncommitted changes" if run.provenance.git_dirty else ""
     rows = [
         ("Submitted with", known.submitted_with),
+        *(("Extended", f"after trial {each.after_trial} {each.options}".strip()) for each in run.extensions),
         ("Command", shlex.join(_command(run))),
         ("Git commit", known.git_commit and known.git_commit + dirty),
         ("Code", known.code and f"{run.job.source} (sha256:{known.code[:12]})"),

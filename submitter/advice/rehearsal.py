@@ -1,6 +1,7 @@
 """One short trial on this machine, under the real contract and outside the record."""
 
 import contextlib
+import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -43,7 +44,7 @@ class _UntilEnough(Plan):
         self.is_cut_short = False
         self.last_seen: Seen | None = None
 
-    def propose(self, trials: Sequence[Trial]) -> Point | None:
+    def propose(self, trials: Sequence[Trial], room: float = math.inf) -> Point | None:
         return self._points.pop() if self._points else None
 
     def judge(self, trial: Trial, seen: Seen, trials: Sequence[Trial]) -> Ending | None:

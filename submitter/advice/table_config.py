@@ -18,6 +18,7 @@ _PERIODS = 4
 _SLOWEST_RATE, _FASTEST_RATE = 0.06, 0.3
 _USUAL_DISTANCE = 50  # rounds times rate, by when boosting has seldom more to gain
 _FEWEST_ROUNDS, _AMPLE_ROUNDS, _MOST_ROUNDS = 150, 1000, 3000
+_TRIALS_ON_ONE_CORE = 15
 _FIRST_TRIAL_CORE_SECONDS = 40  # so that there is a good model within half a minute on two cores
 
 
@@ -52,6 +53,11 @@ def effort(found: Survey) -> Effort:
 def _ample_hours(found: Survey, first: Effort) -> int:
     """Deep trees and a slow core can each double the time."""
     return math.ceil(4 * _core_seconds_per_round(found) * first.models * _MOST_ROUNDS / 3600)
+
+
+def _search_minutes(found: Survey, first: Effort) -> int:
+    first_trial = _core_seconds_per_round(found) * first.models * first.rounds
+    return max(1, round(_TRIALS_ON_ONE_CORE * first_trial / 60))
 
 
 def stem(data: str) -> str:
@@ -180,7 +186,8 @@ def text(found: Survey, data: str, folder: Path) -> str:
         *(_remarked(f"  - {_quoted(word)}", remark) for word, remark in _arguments(found, path, first)),
         "search:",
         _remarked(f"  metric: {metric}", other_metrics),
-        "  max_trials: 30",
+        f"  max_time: {_search_minutes(found, first)}m  # `submit extend` adds more",
+        "  engine: packed  # on Vertex, keep the machines for trial after trial",
         f"  parallel_trials: {first.parallel_trials}",
         "  parameters:  # the first trial takes the values that suit most tables",
         *(f"    {line}" for line in _parameters(found, first)),

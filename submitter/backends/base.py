@@ -22,6 +22,9 @@ class Backend(Protocol):
     def submit(self, draft: Run) -> Run:
         """Prepare what the job needs and record it. A backend with no loop of ours also starts it."""
 
+    def reopen(self, before: Run, longer: Run) -> Run:
+        """As `submit`, for a search that has ended as `before` shows, and is to go on as `longer`."""
+
     def follow(self, run: Run) -> Run:
         """See the job to its end, supervising it if nobody else does."""
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _CANCEL_WAIT = 600  # for a supervisor that is acting on a cancel
 _GRACE_SECONDS = 15  # that it has for ending its trials gently
 _HALT_PAUSE = 10
+_LEAVING_SECONDS = 5
 
 
 class SupervisedBackend(ABC):
@@ -73,12 +74,43 @@ class SupervisedBackend(ABC):
         self._store.save(run)
         return run
 
+    @abstractmethod
+    def prepared_again(self, before: Run, longer: Run) -> Run:
+        """As `prepared`, for a search that is being extended."""
+
+    def reopen(self, before: Run, longer: Run) -> Run:
+        run, lease = self.prepared_again(before, longer), self._await_lease(before)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(lease.release)
+            stored = self._store.get(run.id)
+            if (stored.extensions, stored.ended) != (before.extensions, before.ended):
+                raise SubmitError(f"{run.id} was carried on by another process meanwhile, so nothing was changed.")
+            run.trials = stored.trials  # with any that an interruption cut off
+            self._store.clear_cancel(run.id)
+            self._store.save(run)
+            cleanup.pop_all()
+        self._held[run.id] = lease
+        return run
+
+    def _await_lease(self, run: Run) -> Lease:
+        """The supervisor that ended the job may still be leaving."""
+        deadline = clock.now() + _LEAVING_SECONDS
+        while (lease := self._lease(run)) is None:
+            if clock.now() > deadline:
+                raise SubmitError(f"another process runs {run.id}, so nothing was changed.")
+            clock.sleep(0.1)
+        return lease
+
     def _plan(self, run: Run, cleanup: contextlib.ExitStack) -> "Plan":
-        from submitter.search.plans import SearchPlan, SinglePlan
+        from submitter.search.plans import SinglePlan
 
         job = run.job
+        if job.search:
+            from submitter.search.search_plan import SearchPlan
+
+            return SearchPlan(run, job.search)
         if not job.recurring:
-            return SearchPlan(run, job.search) if job.search else SinglePlan()
+            return SinglePlan()
         from submitter.energy.power import Limiter
         from submitter.search.lessons import earlier_costs
         from submitter.search.recurring import RecurringPlan

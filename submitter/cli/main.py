@@ -14,8 +14,8 @@ from submitter.cli import notebook, options, terminal
 from submitter.errors import ConfigError, SubmitError
 
 VERBS = (
-    "init", "validate", "preflight", "train", "status", "logs", "list", "cancel", "resume", "fetch",
-    "report", "convert", "setup", "build", "profile", "compare", "doctor", "simulate",
+    "init", "validate", "preflight", "train", "status", "logs", "list", "cancel", "resume", "extend",
+    "fetch", "report", "convert", "setup", "build", "profile", "compare", "doctor", "simulate",
 )  # fmt: skip
 
 app = typer.Typer(

@@ -66,6 +66,7 @@ def command(
     from submitter.backends.registry import traits_of
     from submitter.cli import views
     from submitter.cli.watcher import watching
+    from submitter.job import engines
 
     if all_rows and not from_best:
         raise InputError("--all-rows goes with --from-best JOB. For one run of a config, add it to the args.")
@@ -110,5 +111,6 @@ def command(
         cloud = f"--project {run.job.project or 'PROJECT'}" + (
             " --backend vertex" if loaded.job.backend and config and not backend else ""
         )
+        cloud += f" --set search.engine={engines.with_our_loop(run.job)}" if engines.refusal(run.job) else ""
         terminal.note(f"To run it on Vertex AI:\n  submit train {again} {cloud}")
         _compare_engines(run)

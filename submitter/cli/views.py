@@ -146,7 +146,7 @@ def summary(run: Run) -> None:
         state: sum(t.state == state for t in run.trials) for state in ("succeeded", "stopped", "failed", "running")
     }
     trials = ", ".join(f"{count} {state}" for state, count in counts.items() if count) if run.job.metric else ""
-    took = f" after {terminal.span(run.ended - run.created)}" if run.ended else ""
+    took = f" after {terminal.span(run.seconds)}" if run.ended else ""
     say(f"{run.id} ({run.backend}): {run.state}{took}" + (f"\nTrials: {trials}" if trials else ""))
     if run.reason:
         is_about_the_program = run.state == "failed" and not run.job.metric and not is_rented
@@ -161,6 +161,8 @@ def summary(run: Run) -> None:
         say(f"Best: trial {best.id}, {run.job.metric} = {cell(best.value)}\n  {_settings(best.parameters)}")
     elif best and best.value is not None:
         say(f"Metric: {cell(best.value)}")
+    if (earlier := run.forerunner) and (not best or run.job.sign * (earlier.value - (best.value or 0)) > 0):
+        say(f"Still better: trial {earlier.trial} of {earlier.run_id}, {run.job.metric} = {cell(earlier.value)}")
     if best and run.metric_names:
         say("Metrics: " + ", ".join(f"{name} = {cell(value)}" for name, value in best.metrics.items()))
     if run.tie_warning:
@@ -214,12 +216,23 @@ def details(run: Run) -> None:
     say(f"Config: {json.dumps(run.job.to_native(), ensure_ascii=False)}")
 
 
+def _next_step(run: Run) -> None:
+    from submitter.advice import edges
+
+    found, command = edges.widening(run)
+    if found:
+        say("\n".join([*(edge.warning for edge in found), f"To look there:\n  {command}"]))
+    elif run.job.search and run.state == "cancelled":
+        say(f"To carry on:\n  submit extend {run.id}")
+
+
 def conclude(run: Run, as_object: bool) -> None:
-    """How `train` and `resume` end: the result, and an exit code from the job's state."""
+    """How `train`, `resume` and `extend` end: the result, and an exit code from the job's state."""
     if as_object:
         terminal.say_json(as_json(run))
     else:
         summary(run)
+        _next_step(run)
     if run.state in ("failed", "cancelled", "interrupted"):
         raise typer.Exit(1)
 

@@ -1,6 +1,7 @@
 """Live progress on stderr: bars in a terminal, and plain lines in a pipe."""
 
 import contextlib
+import math
 import re
 import sys
 from collections.abc import Iterator
@@ -117,12 +118,11 @@ class Watcher(Listener):
         running, best = [trial for trial in run.trials if trial.state == "running"], run.best
         if run.job.search:
             score = f", best {terminal.cell(best.value)}" if best else ""
-            self.bar(
-                "Trials",
-                len(ended),
-                most_trials(run.job),
-                f"{len(ended)} of {most_trials(run.job)}, {len(running)} running{score}",
-            )
+            most, max_time = most_trials(run.job), run.job.search.max_time
+            count = f"{len(ended)} of {max(most, len(run.trials))}" if most else f"{len(ended)} ended"
+            left = f", {terminal.span(max(0.0, max_time - run.search_seconds))} left" if max_time else ""
+            share = max(len(ended) / (most or math.inf), run.search_seconds / (max_time or math.inf))
+            self.bar("Trials", share, 1, f"{count}, {len(running)} running{score}{left}")
         elif running and running[0].measurements:
             step, value = running[0].measurements[-1]
             self.bar("Training", 0, 1, f"step {step}: {value:.5g}")

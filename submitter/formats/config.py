@@ -14,6 +14,8 @@ class Config:
     """What was changed, assumed or left behind, and warnings."""
     typed: str | None = None
     """The command that submits it, for the job's provenance."""
+    file: str | None = None
+    """Where it was read from."""
 
     def backend(self) -> tuple[BackendName, str]:
         """Where the job runs, and why. The environment has no say, so it never makes a run a paid one."""

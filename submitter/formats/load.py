@@ -158,15 +158,19 @@ def load(
     is_native = not legacy.recognises(root) and not vertex.recognises(root)
     if not vertex.recognises(root) and (refusal := foreign.refusal(root, is_native=is_native)):
         raise ConfigError([root.problem(refusal)])
-    return _finish(
-        placeholders.fill(root, variables or {}, report), file, settings or {}, report, converting=converting
-    )
+    filled = placeholders.fill(root, variables or {}, report)
+    return replace(_finish(filled, file, settings or {}, report, converting=converting), file=os.path.abspath(file))
 
 
-def reload(job: Job, settings: Mapping[str, str]) -> Config:
+def reload(job: Job, settings: Mapping[str, str], *, converting: bool = False) -> Config:
     """Check a job that did not come from a file. Its relative paths start at the working directory."""
     root = native.from_mapping(job.to_native(), "the job").without_lines()
-    return _finish(root, Path(job.name.replace("/", "-")), settings, Report(), converting=False)
+    return _finish(root, Path(job.name.replace("/", "-")), settings, Report(), converting=converting)
+
+
+def changed(job: Job, settings: Mapping[str, str]) -> Job:
+    """A job that has run, with these settings. Its files need not be on this machine."""
+    return reload(job, settings, converting=True).job
 
 
 def places_only(settings: Mapping[str, str]) -> Job:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from submitter.job import packing
+from submitter.errors import InputError
+from submitter.job import engines
 from submitter.job.fields import in_seconds
 from submitter.job.launch import Launch, Resolved, TrialAttempt, launch, launch_packed, paths
 from submitter.job.model import Job, Replicas
@@ -125,6 +126,8 @@ def _tuning(search: Search, has_wrapper: bool) -> Body:
 
 def render(job: Job, resolved: Resolved) -> Body:
     """A HyperparameterTuningJob if the job has a search, and a CustomJob if not."""
+    if refusal := engines.refusal(job):
+        raise InputError(refusal)
     spec = _job_spec(job, resolved)
     has_wrapper = all(pool.program.uses_wrapper for pool in job.replica_pools())
     return _filled(
@@ -154,10 +157,10 @@ def rental_labels(run_id: str | None, number: int) -> dict[str, str]:
     return {RUN_LABEL: str(run_id), RENTAL_LABEL: str(number)}
 
 
-def render_packed(job: Job, resolved: Resolved, assignment: Assignment) -> Body:
+def render_packed(job: Job, resolved: Resolved, assignment: Assignment, machines: int) -> Body:
     """The one CustomJob of a packed job: a primary machine, and any others as its workers."""
     primary = _pool(job.primary, launch_packed(job, resolved, assignment.as_text()), resolved)
-    others = packing.machines(job) - 1
+    others = machines - 1
     pools = {0: primary} | ({1: primary | {"replicaCount": str(others)}} if others else {})
     return _filled(
         displayName=job.name,

@@ -59,6 +59,13 @@ class Versioned:
             raise
         return int(blob.generation)
 
+    def delete(self, uri: str) -> None:
+        try:
+            self._objects.delete(uri)
+        except ServiceError as error:
+            if error.status != 404:
+                raise
+
     def first_name(self, folder: str) -> str | None:
         """In the order of the alphabet."""
         names = [blob.name.rpartition("/")[2] for blob in self._objects.starting_with(f"{folder}/", 1)]

@@ -140,5 +140,8 @@ class BucketRecord:
     def request_cancel(self, run_id: str) -> None:
         self._objects.write(self.uri(run_id, "cancel"), b"", over=ABSENT)
 
+    def clear_cancel(self, run_id: str) -> None:
+        self._objects.delete(self.uri(run_id, "cancel"))
+
     def is_cancel_requested(self, run_id: str) -> bool:
         return self._objects.generation(self.uri(run_id, "cancel")) != ABSENT

@@ -4,11 +4,12 @@ import hashlib
 import itertools
 import os
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from submit_trainer.runtime import objects, storage
 from submit_trainer.runtime.errors import TrainerError
+from submitter.errors import SubmitError
 from submitter.history import snapshot
 from submitter.history.snapshot import OwnFiles
 from submitter.history.store import Store
@@ -67,16 +68,13 @@ def own_version() -> str:
     return version("submit")
 
 
-def capture(
-    job: Job, home: Path, remote: RemoteFingerprint, typed: str | None, note: Callable[[str], None]
-) -> Provenance:
+def capture(job: Job, home: Path, remote: RemoteFingerprint, note: Callable[[str], None]) -> Provenance:
     """Also stores the snapshot. The images' digests come later, once they are built."""
     apart = [place for place in (job.output, *job.primary.program.inputs.values()) if place]
     commit = _git(job.source or ".", "rev-parse", "HEAD")
     changes = _git(job.source or ".", "status", "--porcelain") if commit else None
     return Provenance(
         version=own_version(),
-        submitted_with=typed,
         code=snapshot.take(home, job.source, apart, note) if job.source else None,
         git_commit=commit,
         git_dirty=None if changes is None else bool(changes),
@@ -84,17 +82,41 @@ def capture(
     )
 
 
-def code_changes(run: Run, job: Job, store: Store) -> Iterator[str]:
-    """How the code of this job, as it is on disk now, differs from what the run was submitted with."""
+def code_changes(run: Run, job: Job, store: Store, configs: Collection[str | None] = ()) -> Iterator[str]:
+    """How the code of this job, as it is on disk now, differs from what the run was submitted with.
+
+    An edit to one of `configs` does not count.
+    """
     then = run.provenance
     if then.code and job.source and not os.path.isdir(job.source):
         yield f"{job.source} is gone"
     elif job.source and (kept := snapshot.of_run(run, store.home)):
         own = OwnFiles(store.folder(run.id))
-        if names := kept.edits(job.source, own):
+        edited = kept.edits(job.source, own)
+        if names := [name for name in edited if os.path.join(job.source, name) not in configs]:
             yield f"{some(names)} changed"
     if then.version and job.primary.program.is_trainer and then.version != own_version():
         yield f"the trainer was version {then.version}, and is now {own_version()}"
+
+
+def is_config_edited(run: Run, store: Store) -> bool:
+    """Known only of one that lies with the code."""
+    file, kept = run.provenance.config_file, snapshot.of_run(run, store.home)
+    then = file and kept and run.job.source and kept.files.get(os.path.relpath(file, run.job.source))
+    return bool(file and then and snapshot.digest_of(file) not in (then.digest, None))
+
+
+def is_alike(earlier: Run, job: Job, now: Provenance, store: Store) -> bool:
+    """Whether a job is known to have the code and the data of an earlier one."""
+    then, pools = earlier.provenance, job.replica_pools()
+    is_known = then.version and None not in now.inputs.values() and bool(then.code) == bool(now.code)
+    has_fixed_images = all(pool.program.is_built or "@" in pool.image for pool in pools) or job.backend == "local"
+    if not is_known or not has_fixed_images or then.inputs != now.inputs:
+        return False
+    try:
+        return not any(code_changes(earlier, job, store, (then.config_file, now.config_file)))
+    except SubmitError:  # its copy of the code is gone
+        return False
 
 
 def data_changes(run: Run, job: Job, remote: RemoteFingerprint) -> list[str]:

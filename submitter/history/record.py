@@ -203,5 +203,9 @@ class Record:
             (self.folder(run_id) / _CANCEL_FILE).touch()
         lease.wake_holder(self.folder(run_id))
 
+    def clear_cancel(self, run_id: str) -> None:
+        with self._explained():
+            (self.folder(run_id) / _CANCEL_FILE).unlink(missing_ok=True)
+
     def is_cancel_requested(self, run_id: str) -> bool:
         return (self.folder(run_id) / _CANCEL_FILE).exists()

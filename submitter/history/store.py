@@ -59,3 +59,6 @@ class Store(LoopStore, Protocol):
 
     def request_cancel(self, run_id: str) -> None:
         """Anyone may, without the lease. The request stays, and the holder is woken if it can be."""
+
+    def clear_cancel(self, run_id: str) -> None:
+        """For the lease's holder, who is carrying the job on."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from submit_trainer.runtime.adapter.templates import names_in
-from submitter.job import hardware, hardware_checks, packing, program_checks
+from submitter.job import engines, hardware, hardware_checks, packing, program_checks
 from submitter.job.arguments import flag_value
 from submitter.job.fields import suggestion
 from submitter.job.findings import Finding, KeyPath, path_of, warning
@@ -158,7 +158,11 @@ def _layout(job: Job) -> Iterator[Finding]:
             ("spot",), "Vertex may retry a preempted trial though retries are off, which could pass the budget."
         )
     if search := job.search:
-        if search.parallel_trials > search.max_trials:
+        if not (search.max_trials or search.max_time or job.budget_usd):
+            yield Finding(
+                ("search", "max_trials"), "is missing. Give it, or another limit: search.max_time or budget_usd."
+            )
+        if search.max_trials and search.parallel_trials > search.max_trials:
             yield warning(("search", "parallel_trials"), f"is more than all {search.max_trials} trials.")
         if search.algorithm == "grid":
             for name, parameter in walk(search.parameters):
@@ -167,7 +171,7 @@ def _layout(job: Job) -> Iterator[Finding]:
                         ("search", "parameters", name),
                         f"a grid's axis has at most {_MAX_GRID_AXIS:,} values.",
                     )
-            if (size := grid_size(search.parameters)) > search.max_trials:
+            if search.max_trials and (size := grid_size(search.parameters)) > search.max_trials:
                 yield warning(("search", "max_trials"), f"covers {search.max_trials} of the grid's {size} points.")
 
 
@@ -176,6 +180,13 @@ def _engine(job: Job) -> Iterator[Finding]:
     if job.packed and sum(each.replicas for each in job.replica_pools()) > 1:
         message = "a packed trial has one machine, so it cannot have workers or other pools."
         yield Finding((block, "engine"), f"{message} Use `{block}.engine: steered`.", fatal=job.may_use_vertex)
+    has_a_limit = job.search and (job.search.max_trials or job.search.max_time or job.budget_usd)
+    if job.search and has_a_limit and job.may_use_vertex and (refusal := engines.refusal(job)):
+        is_bound_for_vertex = bool(job.backend or job.project or not pool.program.is_built)
+        key = next(iter(job.search.limits_for_our_loop), "max_trials")
+        yield Finding(
+            ("search", key), refusal if is_bound_for_vertex else f"it runs here, but {refusal}", is_bound_for_vertex
+        )
     if not job.search or job.search.trials_per_machine == 1:
         return
     path, sharing = ("search", "trials_per_machine"), packing.trials_per_machine(job)

@@ -13,6 +13,7 @@ from submitter.job.space import grid_size
 OVERHEAD_SECONDS = 330
 USUAL_START_UP = 210  # for forecasts. Budgets and worst cases use the longest
 SHORTEST_TIMEOUT = 60
+LATE_STOP = 60  # how long after the end of `max_time` a steered trial times out
 # What a budget adds to an estimate. Listed prices are up to 4.8% above the estimate for them, and one user's
 # note of a G2's price in Europe is 9.5% above.
 ESTIMATE_MARGIN = 0.15
@@ -97,12 +98,23 @@ def rate(job: Job, prices: Prices) -> Rate:
     return Rate(total, caveat, regional=not borrowed, estimated=bool(estimates))
 
 
-def most_trials(job: Job) -> int:
+def most_trials(job: Job) -> int | None:
+    """None where only time or money limits them."""
     if job.recurring:
         return 2 * len(job.recurring.sizes)
     if job.search and job.search.algorithm == "grid":
-        return min(job.search.max_trials, grid_size(job.search.parameters))
+        size = grid_size(job.search.parameters)
+        return min(job.search.max_trials or size, size)
     return job.search.max_trials if job.search else 1
+
+
+def trials_at_once(job: Job) -> int:
+    return min(job.search.parallel_trials, most_trials(job) or job.search.parallel_trials) if job.search else 1
+
+
+def budget_shares(job: Job) -> int | None:
+    """The trials among which a budget is shared out from the start. None where it is spent until it runs out."""
+    return most_trials(job) if not job.search or job.search.max_trials else None
 
 
 def affordable_timeout(job: Job, usd: float, hourly_usd: float, trials: int) -> float:
@@ -125,7 +137,7 @@ def trial_timeout(job: Job, price: Rate) -> float | None:
     if job.budget_usd is None or job.packed:
         return job.timeout
     hourly_usd = hourly_for_budget(job, price)
-    trials = most_trials(job)
+    trials = budget_shares(job) or trials_at_once(job)
     timeout = affordable_timeout(job, job.budget_usd, hourly_usd, trials)
     if timeout < min(SHORTEST_TIMEOUT, job.timeout or math.inf):
         least = trials * hourly_usd * (OVERHEAD_SECONDS + SHORTEST_TIMEOUT) / 3600
@@ -137,6 +149,16 @@ def trial_timeout(job: Job, price: Rate) -> float | None:
     return timeout
 
 
+def seconds_by_count(job: Job, trial_seconds: float | None) -> float:
+    """Of machines, if every trial runs this long; None stands for Vertex's default timeout."""
+    return (most_trials(job) or math.inf) * ((trial_seconds or DEFAULT_TIMEOUT) + OVERHEAD_SECONDS)
+
+
+def seconds_by_time(job: Job) -> float:
+    """Of machines, if a steered search keeps every slot busy until its time is up."""
+    max_time = job.search and job.search.max_time
+    return trials_at_once(job) * ((max_time or math.inf) + LATE_STOP + OVERHEAD_SECONDS)
+
+
 def total(job: Job, hourly_usd: float, trial_seconds: float | None) -> float:
-    """The cost if every trial runs this long; None stands for Vertex's default timeout."""
-    return most_trials(job) * hourly_usd * ((trial_seconds or DEFAULT_TIMEOUT) + OVERHEAD_SECONDS) / 3600
+    return min(seconds_by_count(job, trial_seconds), seconds_by_time(job)) * hourly_usd / 3600

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ class Lengths:
 @dataclass(frozen=True)
 class Forecast:
     engine: Engine
+    trials: int
     machine_seconds: float  # billed, with start-up and idle time
     wall_seconds: float
     idle_share: float = 0.0  # of the time after start-up
@@ -42,19 +44,38 @@ def _end_of_the_last(lengths: Sequence[float], trials: int, slots: int) -> float
     return max(free_at) * (trials / slots) / (simulated / len(free_at))
 
 
-def forecast(job: Job, engine: Engine, lengths: Lengths) -> Forecast:
+def _trials(job: Job, engine: Engine, seconds: float, hourly_usd: float) -> int:
+    """How many of this length the search's limits leave room for."""
+    if job.search is None:
+        return 1
+    slots, each = cost.trials_at_once(job), max(0.1, seconds if engine == "packed" else cost.USUAL_START_UP + seconds)
+    limits = [cost.most_trials(job) or math.inf, slots * (job.search.max_time or math.inf) / each]
+    if job.budget_usd and not job.search.max_trials:
+        paid = job.budget_usd / max(hourly_usd, 1e-9) * 3600
+        start_up = cost.USUAL_START_UP + cost.OVERHEAD_SECONDS + packing.WIND_DOWN_SECONDS
+        limits.append((slots * (paid / packing.machines(job) - start_up) if engine == "packed" else paid) / each)
+    return max(1, int(min(limits)))
+
+
+def forecast(job: Job, engine: Engine, lengths: Lengths, hourly_usd: float = 0.0) -> Forecast:
     """For a recurring job, that of a run whose first attempt succeeds."""
     is_stopped_early = engine != "managed" and job.search and job.search.early_stopping
     seconds = [min(each, job.timeout or each) for each in (lengths.as_run if is_stopped_early else lengths.whole)]
-    trials, slots = cost.most_trials(job) if job.search else 1, packing.trials_at_once(job)
+    trials, slots = _trials(job, engine, statistics.fmean(seconds), hourly_usd), cost.trials_at_once(job)
     if engine != "packed":
         rented = [cost.USUAL_START_UP + each for each in seconds]
         billed = statistics.fmean(cost.in_steps(0, each) for each in rented)
-        return Forecast(engine, trials * billed, _end_of_the_last(rented, trials, slots))
+        return Forecast(engine, trials, trials * billed, _end_of_the_last(rented, trials, min(slots, trials)))
     work = trials * statistics.fmean(seconds)
-    busy = max(_end_of_the_last(seconds, trials, slots), work / slots)
+    busy = max(_end_of_the_last(seconds, trials, min(slots, trials)), work / slots)
     wall = cost.USUAL_START_UP + busy
-    return Forecast(engine, packing.machines(job) * cost.in_steps(0, wall), wall, 1 - work / (slots * busy))
+    return Forecast(engine, trials, packing.machines(job) * cost.in_steps(0, wall), wall, 1 - work / (slots * busy))
+
+
+def with_our_loop(job: Job) -> Engine:
+    """The engine to name to someone whose search needs our loop."""
+    is_distributed = sum(pool.replicas for pool in job.replica_pools()) > 1
+    return "packed" if job.primary.program.is_built and not is_distributed else "steered"
 
 
 def usable(job: Job) -> list[Engine]:
@@ -63,4 +84,21 @@ def usable(job: Job) -> list[Engine]:
     if not (program.is_built or program.uses_wrapper or job.engine != "managed"):
         return ["managed"]
     is_distributed = sum(pool.replicas for pool in job.replica_pools()) > 1
-    return ["managed", "steered"] if is_distributed else ["managed", "steered", "packed"]
+    ours: list[Engine] = ["steered"] if is_distributed else ["steered", "packed"]
+    return ours if job.search and job.search.needs_our_loop else ["managed", *ours]
+
+
+def refusal(job: Job) -> str | None:
+    """Why the job's engine cannot run its search on Vertex."""
+    if not job.search or job.engine != "managed" or not job.search.needs_our_loop:
+        return None
+    keys = " or ".join(f"search.{key}" for key in job.search.limits_for_our_loop)
+    what = f"cannot keep to {keys}" if keys else "needs search.max_trials, and cannot stop at a budget alone"
+    return f"Vertex's managed tuning {what}. Our own loop can: add --set search.engine={with_our_loop(job)}"
+
+
+def able(job: Job) -> Job:
+    """The job, with another engine if its own would refuse it."""
+    if job.search is None or not refusal(job):
+        return job
+    return job.model_copy(update={"search": job.search.model_copy(update={"engine": with_our_loop(job)})})

@@ -56,7 +56,7 @@ class ConfigModel(BaseModel):
         return tidy
 
 
-def _seconds(value: Any) -> Any:
+def as_seconds(value: Any) -> Any:
     if isinstance(value, str) and re.fullmatch(f"(?:{_PART})+", text := value.strip().lower()[:100]):
         value = sum(float(number) * _UNITS[unit[0]] for number, unit in re.findall(_PART, text))
     try:
@@ -97,7 +97,7 @@ def lower(value: Any) -> Any:
 
 Seconds = Annotated[
     float,
-    BeforeValidator(_seconds),
+    BeforeValidator(as_seconds),
     PlainSerializer(duration, when_used="json"),
     WithJsonSchema({"type": ["string", "number"], "examples": ["90s", "30m", "1h"]}),
 ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from submitter.errors import InputError
 from submitter.job import cost
-from submitter.job.cost import OVERHEAD_SECONDS, SHORTEST_TIMEOUT
+from submitter.job.cost import OVERHEAD_SECONDS, SHORTEST_TIMEOUT, trials_at_once
 from submitter.job.model import DEFAULT_TIMEOUT, Job
 
 WIND_DOWN_SECONDS = 60  # before the CustomJob's timeout, for stopping the trials and recording that
@@ -43,10 +43,6 @@ class Assignment:
         return f"{self.record},{self.rental}"
 
 
-def trials_at_once(job: Job) -> int:
-    return min(job.search.parallel_trials, cost.most_trials(job)) if job.search else 1
-
-
 def trials_per_machine(job: Job) -> int:
     return min(job.search.trials_per_machine, trials_at_once(job)) if job.search else 1
 
@@ -61,7 +57,7 @@ def gpus_for_each_trial(job: Job) -> int:
     return max(1, accelerator.count // trials_per_machine(job)) if accelerator else 0
 
 
-def needed_seconds(job: Job, trials: int) -> float:
+def _seconds_for(job: Job, trials: int) -> float:
     """For this many trials that all run to their timeout, and one round of them again."""
     if job.timeout is None:
         return DEFAULT_TIMEOUT
@@ -70,12 +66,19 @@ def needed_seconds(job: Job, trials: int) -> float:
     return math.ceil(min(seconds, max(DEFAULT_TIMEOUT, job.timeout + OVERHEAD_SECONDS + _FOR_MISHAPS)))
 
 
+def needed_seconds(job: Job, trials: int | None) -> float:
+    max_time = job.search and job.search.max_time
+    by_time = [OVERHEAD_SECONDS + math.ceil(max_time) + WIND_DOWN_SECONDS + _FOR_MISHAPS] if max_time else []
+    by_count = [_seconds_for(job, trials)] if trials else []
+    return min([*by_time, *by_count], default=DEFAULT_TIMEOUT)
+
+
 def worst_usd(job: Job, hourly_usd: float, timeout: float) -> float:
     """The loop keeps to the timeout, start-up included. One more start-up allows for a restart at the last moment."""
     return machines(job) * hourly_usd * (timeout + OVERHEAD_SECONDS) / 3600
 
 
-def job_timeout(job: Job, rate: cost.Rate, *, trials: int, spent_usd: float = 0.0) -> float:
+def job_timeout(job: Job, rate: cost.Rate, *, trials: int | None, spent_usd: float = 0.0) -> float:
     """The CustomJob's own, for the trials that are left, and within what is left of any budget."""
     needed = needed_seconds(job, trials)
     if job.budget_usd is None:
@@ -92,7 +95,7 @@ def job_timeout(job: Job, rate: cost.Rate, *, trials: int, spent_usd: float = 0.
         if spent_usd:
             raise InputError(
                 f"${max(0.0, left):.2f} of the budget is left, and {takes}{margin}. Its finished trials are kept: "
-                "`submit fetch` takes the best, and --warm-start learns from them."
+                "`submit fetch` takes the best, and `submit extend --set budget_usd=...` carries a search on."
             )
         raise InputError(f"budget_usd is too small: {takes}{margin}. Raise it, or run fewer trials at once.")
     return min(needed, affordable)

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from submit_trainer.runtime.hypertune_format import RESERVED_TAGS
-from submitter.job.fields import ConfigModel, Lowered, Whole, listed, lower
+from submitter.job.fields import ConfigModel, Lowered, Seconds, Whole, listed, lower
 
 Value = bool | int | float | str
 Point = dict[str, Value]
@@ -257,7 +257,14 @@ class Search(ConfigModel):
     metric: str
     """A name under `metrics`, or the tag under which the program reports through hypertune."""
     goal: Annotated[Literal["maximize", "minimize"], Lowered] = "maximize"
-    max_trials: Whole = Field(ge=1, lt=2**31)
+    max_trials: Whole | None = Field(None, ge=1, lt=2**31)
+    """It may be left out if `max_time` or `budget_usd` is the limit."""
+    max_time: Seconds | None = None
+    """For the whole search. Time spent interrupted does not count."""
+    target: float | None = None
+    """The search ends once a trial has finished with this value, or a better one."""
+    patience: Whole | None = Field(None, ge=1, lt=2**31)
+    """The search ends once this many trials in a row have not beaten the best."""
     parallel_trials: Whole = Field(1, ge=1, lt=2**31)
     max_failed_trials: Whole | None = Field(None, ge=0, lt=2**31)
     """This many failed trials fail the job. Default: half. 0 leaves it to Vertex."""
@@ -289,7 +296,7 @@ class Search(ConfigModel):
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
-        if (self.max_failed_trials or 0) > self.max_trials:
+        if self.max_trials and (self.max_failed_trials or 0) > self.max_trials:
             raise ValueError(f"{self.max_failed_trials} failed trials are allowed, of only {self.max_trials}")
         doubles = [
             name for name, parameter in walk(self.parameters) if parameter.type == "double" and not parameter.step
@@ -306,7 +313,17 @@ class Search(ConfigModel):
 
     @property
     def failure_limit(self) -> int:
-        return self.max_failed_trials or math.ceil(self.max_trials / 2)
+        """Of a search with a count."""
+        return self.max_failed_trials or math.ceil((self.max_trials or 0) / 2)
+
+    @property
+    def limits_for_our_loop(self) -> list[str]:
+        """Those that it sets and that Vertex's managed tuning cannot keep."""
+        return [key for key in ("max_time", "target", "patience") if getattr(self, key) is not None]
+
+    @property
+    def needs_our_loop(self) -> bool:
+        return self.max_trials is None or bool(self.limits_for_our_loop)
 
     def restore(self, point: Mapping[str, Any]) -> Point:
         return {name: parameter.restore(point[name]) for name, parameter in active(self.parameters, point)}

@@ -40,6 +40,9 @@ class Ending:
     reason: str | None = None
 
 
+WITH_THE_JOB = Ending("stopped", "ended with the job")
+
+
 @dataclass(frozen=True, config=_STORED)
 class Placement:
     """The rented hardware of an attempt's primary replica."""
@@ -141,6 +144,11 @@ class Trial:
         return self.latest.ending.state if self.latest.ending and self.state == "running" else None
 
     @property
+    def has_verdict(self) -> bool:
+        """Whether it has ended in a way that says something of its parameters."""
+        return self.state != "running" and (self.state, self.reason) != (WITH_THE_JOB.state, WITH_THE_JOB.reason)
+
+    @property
     def billed_seconds(self) -> float:
         return sum(attempt.billed_seconds for attempt in self.attempts)
 
@@ -170,6 +178,10 @@ class Rental:
         return self.machines * in_steps(self.started, end)
 
 
+def next_trial_id(trials: Sequence[Trial]) -> int:
+    return trials[-1].id + 1 if trials else 1
+
+
 def best_of(trials: Sequence[Trial], sign: int) -> Trial | None:
     succeeded = [trial for trial in trials if trial.state == "succeeded"]
     return max(succeeded, key=lambda t: (t.value is not None, sign * (t.value or 0.0)), default=None)
@@ -181,11 +193,30 @@ class Provenance:
 
     version: str | None = None  # of submit
     submitted_with: str | None = None  # the command that was typed
+    config_file: str | None = None
     code: str | None = None  # the digest of the source folder's snapshot
     git_commit: str | None = None
     git_dirty: bool | None = None
     images: dict[str, str] = field(default_factory=dict)  # each image, as the config names it, to its digest
     inputs: dict[str, str | None] = field(default_factory=dict)  # each input's flag to its fingerprint
+
+
+@dataclass(frozen=True, config=_STORED)
+class Extension:
+    """One time that a search was carried on."""
+
+    after_trial: int
+    idle_seconds: float  # since it had ended
+    options: str  # what was asked for, as on the command line
+
+
+@dataclass(frozen=True, config=_STORED)
+class Forerunner:
+    """The best trial of the earlier searches that a warm start shares its code and data with."""
+
+    run_id: str
+    trial: int
+    value: float
 
 
 @dataclass(config=_STORED)
@@ -212,6 +243,11 @@ class Run:
     images: dict[str, str] = field(default_factory=dict)  # each image, as the config names it, to what is run
     inputs: dict[str, str] = field(default_factory=dict)  # a flag to where its input was put
     earlier: list[tuple[Point, float]] = field(default_factory=list)  # a warm start's results, higher better
+    forerunner: Forerunner | None = None
+    search_seconds: float = 0.0  # for which our loop has run it
+    extensions: list[Extension] = field(default_factory=list)
+    tuning_job: str | None = None  # of a managed search that our loop has carried on
+    managed_trials: int = 0  # how many trials that job ran
     earlier_costs: list[TrialCost] = field(default_factory=list)  # for a packed recurring job, from its submitter
     rentals: list[Rental] = field(default_factory=list)
     provenance: Provenance = field(default_factory=Provenance)
@@ -226,6 +262,11 @@ class Run:
     @property
     def finished(self) -> bool:
         return self.state in FINAL_STATES
+
+    @property
+    def seconds(self) -> float | None:
+        """From its submission to its end, less the time before each extension."""
+        return self.ended and self.ended - self.created - sum(each.idle_seconds for each in self.extensions)
 
     @property
     def best(self) -> Trial | None:
@@ -249,6 +290,11 @@ class Run:
         )
 
     @property
+    def tuning_jobs(self) -> dict[str, int | None]:
+        """The number of the tuning job that it began as, if any, which is of no one trial."""
+        return {self.tuning_job.rpartition("/")[2]: None} if self.tuning_job else {}
+
+    @property
     def trial_jobs(self) -> dict[str, int]:
         """Of a steered job: the number of each CustomJob, and its trial."""
         return {
@@ -262,7 +308,9 @@ class Run:
         """At list prices or their estimate. None off Vertex, or where the price is unknown."""
         if self.hourly_usd is None:
             return None
-        if self.rentals:
-            return sum(rental.machine_seconds(self.ended or now) for rental in self.rentals) * self.hourly_usd / 3600
-        attempts = (attempt for trial in self.trials for attempt in trial.attempts)
-        return sum(each.seconds_to_bill(now) * (each.hourly_usd or self.hourly_usd) for each in attempts) / 3600
+        rented = sum(rental.machine_seconds(self.ended or now) for rental in self.rentals) * self.hourly_usd
+        billed_apart = self.trials[: self.managed_trials] if self.rentals else self.trials
+        attempts = (attempt for trial in billed_apart for attempt in trial.attempts)
+        return (
+            rented + sum(each.seconds_to_bill(now) * (each.hourly_usd or self.hourly_usd) for each in attempts)
+        ) / 3600

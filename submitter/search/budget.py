@@ -1,26 +1,61 @@
 """Keeps a job within `budget_usd` through its timeouts. Vertex enforces those, so it holds even if we die."""
 
+import math
+
 from submitter.job import cost
+from submitter.job.model import DEFAULT_TIMEOUT
 from submitter.job.state import Run, Trial
 from submitter.search.runner import Busy
+
+_HEADROOM = 1.5  # over the longest trial so far
 
 
 class BudgetSpent(Exception):
     """Nothing more can start, and the job should end with what it has."""
 
 
-def timeout_for(trial: Trial, run: Run) -> float | None:
-    """An equal share of what is left once every active attempt has been charged in full."""
-    job, budget = run.job, run.job.budget_usd
-    if budget is None or run.hourly_usd is None or run.rentals:  # those pay for machines, and not for trials
-        return run.timeout or job.timeout
-    hourly = cost.budgeted(run.hourly_usd, is_estimated=run.price_is_estimated)
-    attempts = [attempt for other in run.trials for attempt in other.attempts]
+def _hourly(run: Run) -> float | None:
+    """What the budget is charged for each trial. A packed job's pays for machines instead."""
+    if run.job.budget_usd is None or run.hourly_usd is None or run.rentals:
+        return None
+    return cost.budgeted(run.hourly_usd, is_estimated=run.price_is_estimated)
+
+
+def _left(run: Run, hourly: float) -> float:
+    """Once every active attempt has been charged in full."""
+    attempts = [attempt for trial in run.trials for attempt in trial.attempts]
     reserved = sum((attempt.timeout or 0) + cost.OVERHEAD_SECONDS for attempt in attempts if attempt.is_active)
-    left = budget - (reserved + sum(attempt.billed_seconds for attempt in attempts)) * hourly / 3600
-    least = min(cost.SHORTEST_TIMEOUT, job.timeout or cost.SHORTEST_TIMEOUT)
-    if cost.affordable_timeout(job, left, hourly, 1) < least:
-        message = f"the budget of ${budget:,.2f} leaves no room for another trial."
-        raise Busy(message) if reserved else BudgetSpent(message)
-    provided_for = sum(other is not trial and other.latest.state != "waiting" for other in run.trials)
-    return max(least, cost.affordable_timeout(job, left, hourly, max(1, cost.most_trials(job) - provided_for)))
+    return (run.job.budget_usd or 0) - (reserved + sum(attempt.billed_seconds for attempt in attempts)) * hourly / 3600
+
+
+def room(run: Run) -> float:
+    """The seconds, with its start-up, that one more trial could be given where no count shares the budget out."""
+    hourly = _hourly(run)
+    if hourly is None or cost.budget_shares(run.job) is not None:
+        return math.inf
+    return _left(run, hourly) / max(hourly, 1e-9) * 3600 - cost.OVERHEAD_SECONDS + cost.USUAL_START_UP
+
+
+def _within_budget(trial: Trial, run: Run, hourly: float) -> float:
+    """An equal share of what is left: among the trials to come or, with no count, among the free slots."""
+    job, left = run.job, _left(run, hourly)
+    active = sum(other.latest.is_active for other in run.trials)
+    least, whole = min(cost.SHORTEST_TIMEOUT, job.timeout or math.inf), cost.affordable_timeout(job, left, hourly, 1)
+    if whole < least:
+        message = f"the budget of ${job.budget_usd:,.2f} leaves no room for another trial."
+        raise Busy(message) if active else BudgetSpent(message)
+    if (most := cost.budget_shares(job)) is None:
+        longest = max((other.seconds or 0 for other in run.trials if other.state == "succeeded"), default=0)
+        least, sharing = max(least, min(whole, math.ceil(_HEADROOM * longest))), cost.trials_at_once(job) - active
+    else:
+        sharing = most - sum(other is not trial and other.latest.state != "waiting" for other in run.trials)
+    return max(least, cost.affordable_timeout(job, left, hourly, max(1, sharing)))
+
+
+def timeout_for(trial: Trial, run: Run) -> float | None:
+    job, hourly = run.job, _hourly(run)
+    timeout = (run.timeout or job.timeout) if hourly is None else _within_budget(trial, run, hourly)
+    if run.placement and not run.rentals and job.search and job.search.max_time:
+        # The loop stops it first. This is for when the loop has gone.
+        return min(timeout or DEFAULT_TIMEOUT, math.ceil(job.search.max_time - run.search_seconds) + cost.LATE_STOP)
+    return timeout

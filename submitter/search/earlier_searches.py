@@ -1,6 +1,7 @@
 """Starting from an earlier search: learning from its trials, or running its winner again."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from submit_trainer.training import flags
@@ -11,12 +12,18 @@ from submitter.job.launch import tuned_flags
 from submitter.job.model import Job
 from submitter.job.program import Trainer
 from submitter.job.space import Point, walk
-from submitter.job.state import Run
+from submitter.job.state import Forerunner, Run
 from submitter.listener import Listener
-from submitter.search.stopping import expected_score
+from submitter.search.curves import Curves
+
+# Where a job runs, and for how long, does not change the value that a point gets.
+_NO_BEARING = {
+    "name", "search", "timeout", "budget_usd", "backend", "project", "region", "bucket", "repository", "output",
+    "labels", "service_account", "spot", "builder", "machine", "disk",
+}  # fmt: skip
 
 
-def results_of(earlier: Run, job: Job, is_managed: bool, listener: Listener) -> list[tuple[Point, float]]:
+def _results_of(earlier: Run, job: Job, is_managed: bool) -> list[tuple[Point, float]]:
     """What a warm start learns from: the earlier search's points, each with a score that is better when higher."""
     search = job.search
     if search is None or search.algorithm != "bayesian":
@@ -27,13 +34,44 @@ def results_of(earlier: Run, job: Job, is_managed: bool, listener: Listener) -> 
             "Add --set search.engine=packed, or search.engine=steered."
         )
     done = [trial for trial in earlier.trials if trial.state in ("succeeded", "stopped")]
-    scores = ((trial.parameters, expected_score(trial, earlier.trials, earlier.job.sign)) for trial in done)
+    curves = Curves(earlier.job)
+    scores = ((trial.parameters, curves.expected_score(trial, earlier.trials)) for trial in done)
     names = {name for name, _ in walk(search.parameters)}
     results = [(point, score) for point, score in scores if score is not None and names & point.keys()]
     if not results:
         raise InputError(f"{earlier.id} has no finished trial that tuned any of: {', '.join(sorted(names))}.")
-    listener.note(f"Learning from {len(results)} trial(s) of {earlier.id}.")
     return results
+
+
+def _what_is_measured(job: Job) -> object:
+    search = job.search
+    tuning = search and (search.metric, search.goal, search.measurement, {name for name, _ in walk(search.parameters)})
+    return job.model_dump(exclude=_NO_BEARING), tuning
+
+
+def warmed(draft: Run, earlier: Run, listener: Listener, *, is_managed: bool, has_same_files: bool) -> Run:
+    """A new search, with what an earlier one found. If both measure the same thing, nothing is measured twice."""
+    from submitter.search.search_plan import suggestions_for
+
+    job, best = draft.job, earlier.best
+    results = _results_of(earlier, job, is_managed)
+    is_alike = has_same_files and _what_is_measured(job) == _what_is_measured(earlier.job)
+    if not is_alike or job.search is None or best is None or best.value is None:
+        listener.note(f"Learning from {len(results)} trial(s) of {earlier.id}.")
+        return replace(draft, earlier=results)
+    leaders = [Forerunner(earlier.id, best.id, best.value), *filter(None, [earlier.forerunner])]
+    # A trial that was cut off with its job has not shown what its point is worth.
+    cut_off = [trial.parameters for trial in earlier.trials if not trial.has_verdict]
+    results = [result for result in results if result[0] not in cut_off]
+    results += earlier.earlier if earlier.forerunner else []
+    warm = replace(draft, earlier=results, forerunner=max(leaders, key=lambda each: job.sign * each.value))
+    if not suggestions_for(warm, job.search).has_untried:
+        raise InputError(
+            f"{earlier.id} has tried every point of this search, on the same code and data. Widen a range, or run its "
+            f"winner again with --from-best {earlier.id}."
+        )
+    listener.note(f"Learning from {len(results)} trial(s) of {earlier.id}. With the same code and data, none is rerun.")
+    return warm
 
 
 def _as_fixed(job: Job, earlier: Job, point: Point) -> dict[str, Any]:

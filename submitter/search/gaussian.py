@@ -1,11 +1,12 @@
 """A small Gaussian process: a Matérn 5/2 kernel over the unit cube, shared with one earlier search."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, optimize, special
+from scipy.spatial.distance import cdist
 
 Array = NDArray[np.float64]
 _ROOT5 = np.sqrt(5.0)
@@ -21,6 +22,27 @@ def normal_scores(values: Array) -> Array:
     ordered = np.sort(values)
     ranks = (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / 2
     return np.asarray(special.ndtri(ranks / len(values)))
+
+
+def warped(scores: Array) -> Array:
+    """Scores with a mean of 0 and a deviation of 1, in which neither failures nor outliers hide the rest.
+
+    The worse half keep only their ranks. The better half are midway between their ranks and their true sizes:
+    sizes find the top of a smooth hill, and ranks tell apart results that are nearly level.
+    """
+    ranks = normal_scores(scores)
+    middle = np.sort(scores)[(len(scores) - 1) // 2]
+    if not np.isfinite(middle):  # most have failed
+        middle = scores[np.isfinite(scores)].min(initial=np.inf)
+    is_better = scores > middle
+    if not is_better.any():
+        return ranks
+    gains = scores[is_better] / 2 - middle / 2  # halved: no overflow
+    gains /= gains.max() or 1.0
+    level = ranks[scores == middle][0]
+    sizes = level + gains * np.linalg.norm(ranks[is_better] - level) / (np.linalg.norm(gains) or 1.0)
+    ranks[is_better] = (ranks[is_better] + sizes) / 2
+    return np.asarray((ranks - ranks.mean()) / ranks.std())
 
 
 @dataclass(frozen=True)
@@ -42,9 +64,10 @@ class Process:
         gaps[self._categorical] = np.minimum(gaps[self._categorical], 1.0)
         return gaps
 
-    def _kernel(self, theta: Array, gaps: Array, same: NDArray[np.bool_]) -> tuple[Array, Array]:
+    @staticmethod
+    def _kernel(theta: Array, squared_distance: Array, same: NDArray[np.bool_]) -> tuple[Array, Array]:
         """The covariance without offsets, and the factor that its derivatives by length share."""
-        distance = _ROOT5 * np.sqrt(np.tensordot(np.exp(-2 * theta[:-3]), gaps, 1))
+        distance = _ROOT5 * np.sqrt(squared_distance)
         decay = np.exp(theta[-3] - distance) * np.where(same, 1.0, special.expit(theta[-1]))
         return decay * (1 + distance + distance**2 / 3), decay * (1 + distance) * 5 / 3
 
@@ -54,7 +77,7 @@ class Process:
         identity = np.eye(len(scores))
 
         def loss(theta: Array) -> tuple[float, Array]:
-            kernel, slope = self._kernel(theta, gaps, same)
+            kernel, slope = self._kernel(theta, np.tensordot(np.exp(-2 * theta[:-3]), gaps, 1), same)
             factor = linalg.cho_factor(kernel + _OFFSET * same + np.exp(theta[-2]) * identity, check_finite=False)
             inverse = linalg.cho_solve(factor, identity, check_finite=False)
             weights = inverse @ scores
@@ -74,19 +97,24 @@ class Process:
 
     def _covariance(self, a: Points, b: Points) -> Array:
         same = a.is_earlier[:, None] == b.is_earlier
-        return np.asarray(self._kernel(self._theta, self._gaps(a, b), same)[0] + _OFFSET * same)
+        weights, squared = np.exp(-2 * self._theta[:-3]), np.zeros(same.shape)
+        for columns, measure in ((~self._categorical, "sqeuclidean"), (self._categorical, "hamming")):
+            if columns.any():
+                total = weights[columns].sum() if measure == "hamming" else 1.0  # which takes their weighted mean
+                ours, theirs = a.coordinates[:, columns], b.coordinates[:, columns]
+                squared += total * cdist(ours, theirs, measure, w=weights[columns])
+        return np.asarray(self._kernel(self._theta, squared, same)[0] + _OFFSET * same)
 
-    def predict(self, points: Points, scores: Array, at: Array) -> tuple[Array, Array]:
-        """The mean and standard deviation, in the present search, at each row of `at`."""
+    def given(self, points: Points, scores: Array) -> Callable[[Array], tuple[Array, Array]]:
+        """A function from rows to their means and standard deviations, in the present search."""
         noise = np.exp(self._theta[-2]) * np.eye(len(scores))
         factor = linalg.cholesky(self._covariance(points, points) + noise, lower=True, check_finite=False)
-        across = self._covariance(points, Points(at, np.zeros(len(at), bool)))
-        reach = linalg.solve_triangular(factor, across, lower=True, check_finite=False)
-        mean = reach.T @ linalg.solve_triangular(factor, scores, lower=True, check_finite=False)
-        variance = np.exp(self._theta[-3]) + _OFFSET - np.square(reach).sum(axis=0)
-        return mean, np.sqrt(np.maximum(variance, 1e-12))
+        whitened = linalg.solve_triangular(factor, scores, lower=True, check_finite=False)
 
+        def predict(rows: Array) -> tuple[Array, Array]:
+            across = self._covariance(points, Points(rows, np.zeros(len(rows), bool)))
+            reach = linalg.solve_triangular(factor, across, lower=True, check_finite=False)
+            variance = np.exp(self._theta[-3]) + _OFFSET - np.square(reach).sum(axis=0)
+            return reach.T @ whitened, np.sqrt(np.maximum(variance, 1e-12))
 
-def expected_improvement(mean: Array, deviation: Array, best: float) -> Array:
-    z = (mean - best) / deviation
-    return np.asarray(deviation * (z * special.ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi)))
+        return predict

@@ -11,7 +11,7 @@ from submit_trainer.runtime.reports import Report, Tally
 from submitter import clock
 from submitter.errors import SubmitError
 from submitter.history.store import LoopStore
-from submitter.job.state import Attempt, AttemptState, Ending, JobState, Run, Trial
+from submitter.job.state import WITH_THE_JOB, Attempt, AttemptState, Ending, JobState, Run, Trial, next_trial_id
 from submitter.listener import Listener
 from submitter.search import budget, verdicts
 from submitter.search.plans import Plan, Seen
@@ -27,20 +27,12 @@ from submitter.search.runner import (
     Unconfirmed,
     Unreachable,
 )
+from submitter.search.stopwatch import Deadline, Stopwatch
 
 _BUSY_PAUSE = 30
 _DOUBT_SECONDS = 1800  # how long an attempt that was given up is watched for
 _SWEEP_PAUSE = 20
 _RESULT_SECONDS = 15  # how long a job that is ending waits for a result that is out of reach
-_WITH_THE_JOB = Ending("stopped", "ended with the job")
-
-
-@dataclass(frozen=True)
-class Deadline:
-    """When the job ends with what it has."""
-
-    at: float
-    reason: str
 
 
 @dataclass
@@ -78,7 +70,7 @@ class Loop:
         listener: Listener,
         deadline: Deadline | None = None,
     ) -> None:
-        self._deadline = deadline
+        self._stopwatch = Stopwatch(run.search_seconds, plan.max_time, deadline)
         self._run = run
         self._plan = plan
         self._runner = runner
@@ -111,15 +103,28 @@ class Loop:
             self._give_up_if_stuck()
             if self._next_sweep <= clock.now() < self._doubt_until:
                 self._sweep()
+            if self._stopwatch.should_be_stored:
+                self._save()
             self._runner.wait()
         self._sweep()
-        failure = self._plan.failure(run.trials, exhausted=True)
-        run.state, run.reason = self._ending or ("failed" if failure else "succeeded", failure)
+        run.state, run.reason = self._outcome()
         run.ended = clock.now()
         self._save()
         return run
 
+    def _outcome(self) -> tuple[JobState, str | None]:
+        trials = self._run.trials
+        if self._ending is None:
+            failure = self._plan.failure(trials, exhausted=True)
+            return ("failed", failure) if failure else ("succeeded", self._plan.success(trials, exhausted=True))
+        state, reason = self._ending
+        if state == "succeeded" and not self._run.best:  # asked only now, as a trial may finish while being stopped
+            failed = [f" Trial {trial.id} {trial.reason}" for trial in trials if trial.state == "failed"]
+            return "failed", f"no trial has finished, and {reason}{''.join(failed[-1:])}"
+        return state, reason
+
     def _save(self, trial: Trial | None = None, reports: Sequence[Report] = ()) -> None:
+        self._run.search_seconds = self._stopwatch.read_to_store()
         if trial is None:
             self._store.save(self._run)
         else:
@@ -137,10 +142,10 @@ class Loop:
         while len(self._active()) < slots and self._may_start():
             trial = next((trial for trial in self._open if trial.latest.state == "waiting"), None)
             if trial is None:
-                point = self._plan.propose(self._run.trials)
+                point = self._plan.propose(self._run.trials, min(self._stopwatch.left(), budget.room(self._run)))
                 if point is None:
                     return True
-                trial = Trial(len(self._run.trials) + 1, point)
+                trial = Trial(next_trial_id(self._run.trials), point)
                 self._run.trials.append(trial)
                 self._open.append(trial)
             self._start(trial)
@@ -177,10 +182,7 @@ class Loop:
             self._ending = ("failed", str(obstacle))
             self._finish(trial, Ending("failed", str(obstacle)))
         else:
-            self._end_with_what_it_has(str(obstacle))
-
-    def _end_with_what_it_has(self, reason: str) -> None:
-        self._ending = ("succeeded" if self._run.best else "failed", reason)
+            self._ending = ("succeeded", str(obstacle))
 
     def _wait_to_start(self, trial: Trial, busy: Busy) -> None:
         now = clock.now()
@@ -292,15 +294,17 @@ class Loop:
     def _heed_ending(self) -> None:
         if not self._ending and self._store.is_cancel_requested(self._run.id):
             self._ending = ("cancelled", None)
+        if not self._ending and (success := self._plan.success(self._run.trials, exhausted=False)):
+            self._ending = ("succeeded", success)
         if not self._ending and (failure := self._plan.failure(self._run.trials, exhausted=False)):
             self._ending = ("failed", failure)
-        if not self._ending and self._deadline and clock.now() >= self._deadline.at:
-            self._end_with_what_it_has(self._deadline.reason)
+        if not self._ending and (reason := self._stopwatch.why_time_is_up()):
+            self._ending = ("succeeded", reason)
         for trial in list(self._open) if self._ending else ():
             if trial.latest.state == "waiting":
-                self._finish(trial, _WITH_THE_JOB)
+                self._finish(trial, WITH_THE_JOB)
             elif not trial.ending:
-                self._stop(trial, _WITH_THE_JOB)
+                self._stop(trial, WITH_THE_JOB)
 
     def _stop(self, trial: Trial, ending: Ending, reports: Sequence[Report] = ()) -> None:
         trial.reason = ending.reason
@@ -313,7 +317,7 @@ class Loop:
         job = self._run.job
         # `cancel` ends machines by itself, so it may have been quicker than this loop.
         is_cancelled = self._store.is_cancel_requested(self._run.id)
-        asked = trial.latest.ending or (_WITH_THE_JOB if is_cancelled else None)
+        asked = trial.latest.ending or (WITH_THE_JOB if is_cancelled else None)
         ending = verdicts.ending_of(job, trial, seen.reports, end, asked)
         if ending is None:
             if reports:  # they belong to this attempt, so they go before the next one is made

@@ -87,7 +87,7 @@ class RecurringPlan(Plan):
         profile.mark = (reports, seen.seconds, spent)
         limiter.set(profile.waiting[0] if profile.waiting else cheapest_limit(profile.costs))
 
-    def propose(self, trials: Sequence[Trial]) -> Point | None:
+    def propose(self, trials: Sequence[Trial], room: float = math.inf) -> Point | None:
         if any(trial.state == "succeeded" for trial in trials) or self.failure(trials, exhausted=False):
             return None
         choice = self._policy.choose(busy=False)
@@ -146,6 +146,6 @@ class RecurringPlan(Plan):
             return f"{len(crashed)} attempts failed. The last {crashed[-1].reason}"
         repeats = len(trials) - len({trial.parameters[self._rules.flag] for trial in trials})
         hopeless = math.isinf(self._best) and (repeats or len(trials) == len(self._rules.sizes))
-        if hopeless or len(trials) >= most_trials(self._job):
+        if hopeless or len(trials) >= (most_trials(self._job) or 0):
             return f"no attempt reached {self._rules.metric} {self._rules.target:g}. The last {trials[-1].reason}"
         return None

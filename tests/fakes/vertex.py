@@ -42,6 +42,15 @@ def _draw(specs, generator):
     return point
 
 
+def _point(study, number, seed):
+    """At random. A grid takes each point once, and must have as many as it has trials."""
+    if study.get("algorithm") != "GRID_SEARCH":
+        return _draw(study["parameters"], random.Random(number + 1000 * seed))
+    generator = random.Random(seed)
+    points = {str(point): point for point in (_draw(study["parameters"], generator) for _ in range(100 * number))}
+    return list(points.values())[number - 1]
+
+
 class FakeJob:
     def __init__(self, name, request):
         self.name, self.request, self.number = name, request, name.rpartition("/")[2]
@@ -179,7 +188,7 @@ class FakeVertex:
         # With no limit given, one failure at the start ends the job.
         if job.cancelled.is_set() or failed >= (job.request.get("maxFailedTrialCount") or 1):
             return
-        point, metric = _draw(study["parameters"], random.Random(number + 1000 * self.seed)), study["metrics"][0]
+        point, metric = _point(study, number, self.seed), study["metrics"][0]
         # Every number comes back as a float.
         values = [{"parameterId": k, "value": v if isinstance(v, str) else float(v)} for k, v in point.items()]
         trial = {"id": str(number), "state": "ACTIVE", "parameters": values, "startTime": stamp(clock.now())}

@@ -83,3 +83,10 @@ def test_anyone_may_ask_for_a_cancel_and_it_stays(store):
     store.request_cancel("a")
     lease.release()
     assert store.is_cancel_requested("a") and not store.is_cancel_requested("b")
+
+
+def test_a_cancel_can_be_cleared_whether_or_not_there_is_one(store):
+    store.request_cancel("a")
+    store.clear_cancel("a")
+    store.clear_cancel("b")
+    assert not store.is_cancel_requested("a")

@@ -6,9 +6,10 @@ from submit_trainer.runtime.reports import Report
 from submitter import Job, Run, clock
 from submitter.history.record import Record, new_id
 from submitter.search.loop import Loop
-from submitter.search.plans import SearchPlan, SinglePlan
+from submitter.search.plans import SinglePlan
 from submitter.search.runner import Exit, Progress, Started
-from tests.helpers import Told
+from submitter.search.search_plan import SearchPlan
+from tests.helpers import Told, search
 
 OUTCOMES = {"succeeds": "succeeded", "crashes": "failed", "is preempted": "preempted", "finds the disk full": "blocked"}
 
@@ -95,3 +96,21 @@ class Supervisor:
             self.runner.running.clear()
         plan = SearchPlan(run, run.job.search) if run.job.search else SinglePlan()
         return Loop(run, plan, self.runner, self.record, self.told).run()
+
+
+def supervisor(script, *, outlives_supervisor=False, **tuning):
+    runner = ScriptedRunner(script, outlives_supervisor=outlives_supervisor)
+    return Supervisor(runner, search=search(**{"algorithm": "random", "seed": 1} | tuning))
+
+
+def states(run):
+    return [trial.state for trial in run.trials]
+
+
+def after_rounds(count, action):
+    rounds = iter(range(10**6))
+    return lambda: next(rounds) == count and action()
+
+
+def kill():
+    raise Killed

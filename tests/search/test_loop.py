@@ -1,38 +1,12 @@
 """The loop and its plans, on a scripted runner."""
 
-import time
-
 import pytest
 
 from submitter import SubmitError, clock
 from submitter.search.runner import Blocked, Busy, Refused, Unconfirmed
-from tests.helpers import search
-from tests.search.scripted import Killed, Script, ScriptedRunner, Supervisor
+from tests.search.scripted import Killed, Script, ScriptedRunner, Supervisor, after_rounds, kill, states, supervisor
 
-
-@pytest.fixture(autouse=True)
-def instant_waits(monkeypatch):
-    moment = [time.time()]
-    monkeypatch.setattr(clock, "now", lambda: moment[0])
-    monkeypatch.setattr(clock, "sleep", lambda seconds: moment.__setitem__(0, moment[0] + seconds))
-
-
-def supervisor(script, *, outlives_supervisor=False, **tuning):
-    runner = ScriptedRunner(script, outlives_supervisor=outlives_supervisor)
-    return Supervisor(runner, search=search(**{"algorithm": "random", "seed": 1} | tuning))
-
-
-def states(run):
-    return [trial.state for trial in run.trials]
-
-
-def after_rounds(count, action):
-    rounds = iter(range(10**6))
-    return lambda: next(rounds) == count and action()
-
-
-def kill():
-    raise Killed
+pytestmark = pytest.mark.usefixtures("instant_waits")
 
 
 def test_a_search_runs_its_count_within_its_parallelism_and_records_what_it_returns():

@@ -26,8 +26,11 @@ class Axis:
 
 def _log_axis(label: str, low: float, high: float) -> Axis:
     powers = range(math.ceil(math.log10(low)), min(308, math.floor(math.log10(high))) + 1)
-    ticks = [(10.0**power, f"{10.0**power:g}") for power in powers[:: 1 + len(powers) // 7]]
-    return Axis(label, low / 1.2, min(_LARGEST, high * 1.2), ticks, log=True)
+    ticks = [10.0**power for power in powers[:: 1 + len(powers) // 7]]
+    if len(ticks) < 3:
+        between = (float(f"{digit}e{power}") for power in range(powers.start - 1, powers.stop) for digit in (1, 2, 5))
+        ticks = [tick for tick in between if low <= tick <= high]
+    return Axis(label, low / 1.2, min(_LARGEST, high * 1.2), [(tick, f"{tick:g}") for tick in ticks], log=True)
 
 
 def numeric(label: str, values: Sequence[float], *, log: bool = False, whole: bool = False) -> Axis:

@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 
 from submit_trainer.runtime.usage import Reading
-from submitter.advice import origins
+from submitter.advice import edges, origins
 from submitter.advice.report import analysis, charts, model
 from submitter.advice.report.charts import Chart, Mark
 from submitter.backends.registry import traits_of
@@ -83,13 +83,16 @@ def render(run: Run, model_facts: Mapping[str, Any] | None = None) -> str:
         f"{value:.6g}" if isinstance(value, float) else "" if value is None else value
     )
     doubtful = [trial for trial in run.trials if trial.warning]
+    _, widening = edges.widening(run)
     return templates.get_template("template.html").render(
         run=run,
         best=run.best,
         rerun=f"submit train --from-best {shlex.quote(run.id)}",
         created=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(run.created)),
         warnings=[
-            *([f"Warning: {run.tie_warning}"] if run.tie_warning else analysis.edge_warnings(run)),
+            *([f"Warning: {run.tie_warning}"] if run.tie_warning else []),
+            *(edge.warning for edge in edges.edges(run)),
+            *([f"To look there:\n{widening}"] if widening else []),
             *(f"Trial {t.id}: {t.warning}" for t in doubtful[:3]),
         ],
         importance=analysis.importance(run),

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import shutil
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from submitter.history.logs import read_log
 from submitter.history.store import Store
 from submitter.job.launch import Resolved, launch
 from submitter.job.log_line import LogLine
+from submitter.job.space import Search
 from submitter.job.state import Run
 from submitter.listener import Listener
 from submitter.safe_text import read_secrets
@@ -26,6 +28,14 @@ if TYPE_CHECKING:
 _MOST_REPLICAS = 16
 
 
+def _check_limited(search: Search | None) -> None:
+    if search and not (search.max_trials or search.max_time or search.patience or search.algorithm == "grid"):
+        raise InputError(
+            "budget_usd is this search's only limit, and nothing is spent on this machine. "
+            "Add --set search.max_time=10m, or --set search.max_trials=20."
+        )
+
+
 class MachineBackend(SupervisedBackend):
     def __init__(self, store: Store, listener: Listener) -> None:
         super().__init__(store, listener)
@@ -33,6 +43,15 @@ class MachineBackend(SupervisedBackend):
 
     @abstractmethod
     def runner(self, run: Run) -> "Rehearser": ...
+
+    def submit(self, draft: Run) -> Run:
+        _check_limited(draft.job.search)
+        return super().submit(draft)
+
+    def prepared_again(self, before: Run, longer: Run) -> Run:
+        _check_limited(longer.job.search)
+        read_secrets(longer.job.secret_env)
+        return longer
 
     def _check_machine(self, run: Run, cores: int) -> None:
         from submitter.backends.local.rehearser import slots
@@ -43,7 +62,7 @@ class MachineBackend(SupervisedBackend):
             raise InputError(f"one machine rehearses at most {_MOST_REPLICAS} replicas, not {replicas}. Use fewer.")
         if any(pool.package for pool in job.replica_pools()):
             raise InputError("only Vertex installs a package spec. Set `source` and `command` to run it here.")
-        if job.search and slots(run, cores) < min(job.search.parallel_trials, job.search.max_trials):
+        if job.search and slots(run, cores) < min(job.search.parallel_trials, job.search.max_trials or math.inf):
             note(f"Running {slots(run, cores)} trial(s) at a time, as there are only {cores} cores.")
         if job.primary.accelerator and not gpus.attached():
             note("This machine has no GPU, so the job runs on the CPU.")

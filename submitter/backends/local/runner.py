@@ -107,7 +107,7 @@ class MachineRunner(ABC):
         self.told_output: str | None = None  # what the program is told its output folder is, if not the real one
         self.on_survey: Callable[[Any], None] | None = None  # is told what the program wrote
         self._cards = self._cards_to_deal()
-        has_later_trials = run.job.search and run.job.search.max_trials > 1
+        has_later_trials = run.job.search and run.job.search.max_trials != 1
         self._shared = (
             host.folder / "shared" if has_later_trials and isinstance(run.job.primary.program, Trainer) else None
         )

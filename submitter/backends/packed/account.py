@@ -5,7 +5,7 @@ from typing import Any
 
 from submitter.backends.vertex import billing, endings
 from submitter.google import jobs
-from submitter.job.state import JobState, Rental, Run
+from submitter.job.state import WITH_THE_JOB, JobState, Rental, Run
 
 _ARRIVING_SECONDS = 2 * jobs.LISTING_SECONDS
 
@@ -41,7 +41,7 @@ def _after_its_custom_job(run: Run, remote: Any, now: float) -> tuple[JobState, 
     if endings.awaits_cause(remote, now, now):
         return "running", None
     cause = endings.failure_reason(run.job, remote)
-    if any(rental.has_loop_run for rental in run.rentals) or endings.lost_its_machine(remote):
+    if run.trials or any(rental.has_loop_run for rental in run.rentals) or endings.lost_its_machine(remote):
         return "interrupted", f"its CustomJob ended early: {cause}"
     return "failed", f"its CustomJob ended before our loop began, and `submit logs {run.id}` may say why: {cause}"
 
@@ -65,7 +65,7 @@ def correct(run: Run, remote: Any | None, now: float, *, is_cancelled: bool) -> 
     if run.finished:
         run.ended = rental.ended or now
         for trial in (trial for trial in run.trials if trial.state == "running"):
-            trial.state, trial.reason, trial.ended = "stopped", "ended with the job", run.ended
+            trial.state, trial.reason, trial.ended = "stopped", WITH_THE_JOB.reason, run.ended
             trial.attempts[-1] = replace(trial.latest, state="ended", ended=run.ended)
     elif run.state == "interrupted":  # these died with their machines, and will be run again
         run.trials = [trial for trial in run.trials if trial.state != "running"]

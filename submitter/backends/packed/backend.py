@@ -9,7 +9,7 @@ from typing import Any
 from submit_trainer.runtime.environment import PACKED_FLAG
 from submitter import clock
 from submitter.backends.packed import account
-from submitter.backends.vertex import creation, preparation
+from submitter.backends.vertex import creation, preparation, reopening
 from submitter.backends.vertex.base import VertexBackend
 from submitter.backends.vertex.waiting import Waits
 from submitter.errors import InputError, SubmitError
@@ -22,7 +22,7 @@ from submitter.google.versioned import Versioned
 from submitter.history import bucket_lease
 from submitter.history.bucket_record import BucketRecord
 from submitter.history.store import Lease, Store
-from submitter.job import cost, packing
+from submitter.job import cost, packing, remainder
 from submitter.job.arguments import flag_value
 from submitter.job.log_line import LogLine
 from submitter.job.packing import Assignment
@@ -32,6 +32,7 @@ from submitter.listener import Listener
 from submitter.safe_text import masked, present_secrets
 
 _CANCEL_WAIT = 20
+_LEAVING_SECONDS = 180
 
 
 def _assignment(run: Run) -> Assignment:
@@ -39,10 +40,9 @@ def _assignment(run: Run) -> Assignment:
 
 
 def _next_rental(run: Run) -> Rental:
-    job, now = run.job, clock.now()
-    trials = max(1, cost.most_trials(job) - sum(trial.state != "running" for trial in run.trials))
-    spent = (run.spend_usd(now) or 0.0) if run.rentals else 0.0
-    timeout = packing.job_timeout(job, cost.rate(job, prices.load()), trials=trials, spent_usd=spent)
+    job, trials, now = remainder.job_left(run), remainder.trials_left(run), clock.now()
+    spent = run.spend_usd(now) if run.rentals or run.managed_trials else 0.0
+    timeout = packing.job_timeout(job, cost.rate(job, prices.load()), trials=trials, spent_usd=spent or 0.0)
     return Rental(packing.machines(job), timeout, now, is_cut_by_budget=timeout < packing.needed_seconds(job, trials))
 
 
@@ -79,13 +79,14 @@ class PackedBackend(VertexBackend):
     def _create(self, run: Run, bucket: BucketRecord) -> Run:
         """For the run's latest rental, which is in the bucket already."""
         google, resolved = self.connect(run), replace(preparation.resolved(run), timeout=run.rentals[-1].timeout)
-        body, labels = render_packed(run.job, resolved, _assignment(run)), rental_labels(run.id, len(run.rentals))
+        body = render_packed(run.job, resolved, _assignment(run), run.rentals[-1].machines)
+        labels = rental_labels(run.id, len(run.rentals))
         self._keep_a_copy(run)
         try:
             remote = creation.create(google, run.job, body, labels, resolved.secrets.values(), self._listener.note)
         except creation.Refused as refusal:
             run.reason, run.rentals[-1] = str(refusal), replace(run.rentals[-1], is_settled=True)
-            run.state, run.ended = ("interrupted", None) if run.rentals[1:] else ("failed", clock.now())
+            run.state, run.ended = ("interrupted", None) if run.rentals[1:] or run.trials else ("failed", clock.now())
             self._keep_a_copy(run)
             with contextlib.suppress(SubmitError):
                 bucket.save(run)
@@ -140,6 +141,34 @@ class PackedBackend(VertexBackend):
             bucket.save(run)
         price = f", at ${run.hourly_usd:,.2f} an hour each" if run.hourly_usd else ""
         self._listener.note(f"Carrying on in a new CustomJob, on {run.rentals[-1].machines} machine(s){price}.")
+        return self._create(run, bucket)
+
+    def _settled(self, run: Run) -> Run:
+        """A job ends a little before its machines go, and only then is their cost known."""
+        deadline, pauses = clock.now() + _LEAVING_SECONDS, clock.lengthening(0.5, 10)
+        while run.finished and run.rentals[-1].handle and not run.rentals[-1].is_settled:
+            if clock.now() > deadline:
+                raise SubmitError(f"the machines of {run.id} have not yet gone. Try again in a few minutes.")
+            clock.sleep(next(pauses))
+            run = self.refresh(run)
+        return run
+
+    def reopen(self, before: Run, longer: Run) -> Run:
+        longer = replace(longer, rentals=self._settled(before).rentals if before.rentals else [])
+        run = reopening.prepared(before, longer, self.connect(longer), self._store, self._listener)
+        run.rentals, run.state = [*run.rentals, _next_rental(run)], "submitting"
+        _ = self.connect(run).jobs  # a failure to make the client must not leave a job in doubt
+        bucket = self._new_bucket(run)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(self._await_lease(run, bucket).release)
+            stored = bucket.look_for(run.id)
+            if stored and len(stored.rentals) != len(before.rentals) and (before.rentals or stored.rentals[0].handle):
+                self._keep_a_copy(_as_recorded(bucket, _assignment(run)))
+                raise SubmitError(
+                    f"{run.id} was carried on from elsewhere, so nothing was changed. See `submit status`."
+                )
+            bucket.clear_cancel(run.id)
+            bucket.save(run, *run.trials)  # a cancel may have ended some without the loop's knowing
         return self._create(run, bucket)
 
     # Looking at it
@@ -207,7 +236,7 @@ class PackedBackend(VertexBackend):
                     raise
             numbers = [rental.handle.rpartition("/")[2] for rental in run.rentals if rental.handle]
             is_over, ended = run.finished or run.state == "interrupted", run.rentals[-1].ended or run.ended or 0.0
-            return logs.Sources(dict.fromkeys(numbers), ended if is_over else None)
+            return logs.Sources(run.tuning_jobs | dict.fromkeys(numbers), ended if is_over else None)
 
         return logs.Follower(self.connect(run), run.created, self._listener.note).lines(look, follow=follow)
 

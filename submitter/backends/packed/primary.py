@@ -20,9 +20,11 @@ from submitter.job import packing
 from submitter.job.cost import OVERHEAD_SECONDS
 from submitter.job.state import Run
 from submitter.listener import Listener
-from submitter.search.loop import Deadline, Loop
-from submitter.search.plans import Plan, SearchPlan
+from submitter.search.loop import Loop
+from submitter.search.plans import Plan
 from submitter.search.recurring import RecurringPlan
+from submitter.search.search_plan import SearchPlan
+from submitter.search.stopwatch import Deadline
 
 _SUPERSEDED = "A later CustomJob runs this job, so this one ends."
 _OUT_OF_BUDGET = "the budget of ${:,.2f} leaves no more time, once a slow start and one restart are allowed for."

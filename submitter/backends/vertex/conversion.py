@@ -3,6 +3,7 @@
 import dataclasses
 
 from submitter.backends.vertex.preparation import stand_ins
+from submitter.errors import InputError
 from submitter.formats.request import render
 from submitter.job.model import Job
 from submitter.job.wire import Body
@@ -10,6 +11,10 @@ from submitter.job.wire import Body
 
 def to_vertex(job: Job) -> tuple[Body, list[str]]:
     search, remote = job.search, bool(job.output and job.output.startswith("gs://"))
+    if search and search.max_trials is None:
+        raise InputError("a Vertex tuning job needs a count of trials. Add --set search.max_trials=N.")
+    lost_limits = search.limits_for_our_loop if search else []
+    job = job.model_copy(update={"search": search and search.model_copy(update=dict.fromkeys(lost_limits))})
     resolved = dataclasses.replace(stand_ins(job), run_id=None, output=None)
     body = render(job if remote else job.model_copy(update={"output": None}), resolved)
     losses = {
@@ -26,6 +31,10 @@ def to_vertex(job: Job) -> tuple[Body, list[str]]:
         "early stopping: not carried over, as Vertex's managed tuning ignores it.": search and search.early_stopping,
         "first: not carried over, as Vertex chooses its own first trial.": search and search.has_first_values,
         "search.engine: not carried over; this is a managed tuning job.": search and job.engine != "managed",
+        **{
+            f"search.{key}: not carried over, as Vertex's managed tuning has no such limit.": True
+            for key in lost_limits
+        },
         "search.seed: not carried over, as Vertex has none.": search and search.seed is not None,
         "failed trials: no limit was given, so half of the trials may fail.": search
         and search.max_failed_trials is None,

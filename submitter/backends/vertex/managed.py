@@ -73,6 +73,9 @@ class ManagedBackend(VertexBackend):
                 self._listener.note(f"The job may have been created. {_how_to_check(run)}")
             raise
 
+    def reopen(self, before: Run, longer: Run) -> Run:
+        raise InputError("Vertex cannot add trials to a tuning job. Set search.engine to packed or steered.")
+
     def _create(self, run: Run, body: Body, secrets: list[str]) -> Any:
         def record(refusal: str | None) -> None:
             if refusal is None:

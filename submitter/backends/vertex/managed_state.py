@@ -9,7 +9,7 @@ from submitter.backends.vertex import billing, endings
 from submitter.google import jobs
 from submitter.job.cost import in_steps
 from submitter.job.figures import as_metrics, as_pace, as_remark, as_usage
-from submitter.job.state import Attempt, JobState, Run, Trial, TrialState
+from submitter.job.state import WITH_THE_JOB, Attempt, JobState, Run, Trial, TrialState
 
 _JOB_STATES: dict[str, JobState] = {
     "QUEUED": "queued",
@@ -52,7 +52,7 @@ def _tuning_trial(run: Run, remote: Any) -> Trial:
     elif state in ("SUCCEEDED", "INFEASIBLE"):
         trial.state, trial.reason = "failed", _why_it_failed(run, remote)
     elif run.finished:
-        trial.state, trial.reason = "stopped", "ended with the job"
+        trial.state, trial.reason = "stopped", WITH_THE_JOB.reason
     trial.started = jobs.moment(remote.start_time)
     trial.ended = None if trial.state == "running" else jobs.moment(remote.end_time) or run.ended
     trial.output = run.output and f"{run.output}/{trial.id}/model"

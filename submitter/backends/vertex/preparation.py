@@ -14,7 +14,7 @@ from submitter.google.calls import ServiceError, once
 from submitter.google.clients import Google, default_project, need_project
 from submitter.history.store import Store
 from submitter.images import publishing
-from submitter.job import adapting, cost
+from submitter.job import adapting, cost, engines, packing
 from submitter.job.launch import KEY_FILE, Resolved, TrialAttempt
 from submitter.job.model import Job
 from submitter.job.packing import Assignment
@@ -93,7 +93,7 @@ def dry_request(job: Job) -> Body:
     if job.steered:
         return request.render_attempt(job, stand_ins(job), TrialAttempt(1, 1, None))
     known = replace(stand_ins(job), timeout=quote(job, None).packed_timeout)
-    return request.render_packed(job, known, Assignment.of(str(known.run_id), known.output, 1))
+    return request.render_packed(job, known, Assignment.of(str(known.run_id), known.output, 1), packing.machines(job))
 
 
 def resolved(run: Run) -> Resolved:
@@ -195,6 +195,8 @@ def _staged_inputs(google: Google, job: Job, bucket: str, listener: Listener) ->
 def prepared(draft: Run, google: Google, store: Store, listener: Listener) -> Run:
     """The run, ready for Vertex. Cheap checks come first, and nothing is paid for until the price is accepted."""
     job, output = draft.job, None
+    if refusal := engines.refusal(job):
+        raise InputError(refusal)
     for name in (name for name, value in read_secrets(_secret_names(job)).items() if not value):
         listener.note(f"Warning: {name} is empty, and Vertex may refuse a variable with no value.")
     price = quote(job, store)

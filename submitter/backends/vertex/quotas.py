@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from submitter.job import hardware, packing
+from submitter.job import cost, hardware, packing
 from submitter.job.model import Job
 
 _PREFIX = "custom_model_training_"
@@ -61,7 +61,7 @@ def needs(job: Job) -> list[Need]:
     """The job's GPUs, and its vCPUs if it is a Spot job: a new project's Spot quota may be a single one."""
     strategy = (job.vertex.get("scheduling") or {}).get("strategy")
     is_spot = job.spot or strategy in ("SPOT", "LOW_COST")
-    at_once, each = (packing.machines(job), "machine") if job.packed else (packing.trials_at_once(job), "trial")
+    at_once, each = (packing.machines(job), "machine") if job.packed else (cost.trials_at_once(job), "trial")
     gpus: Counter[str] = Counter()
     cpus = 0
     for pool in job.replica_pools():

@@ -40,11 +40,17 @@ class Quote:
         """Its cost, and what would come to that."""
         job = self.job
         if self.packed_timeout:
-            advice = "" if job.timeout or job.budget_usd else "; set `timeout`"
+            advice = "" if job.timeout or job.budget_usd or (job.search and job.search.max_time) else "; set `timeout`"
             how = f"{packing.machines(job)} machine(s) for {_span(self.packed_timeout)}, and a restart{advice}"
             return packing.worst_usd(job, hourly, self.packed_timeout), how
         limit = duration(self.timeout) if self.timeout else "7d, Vertex's default; set `timeout`"
-        worst = job.budget_usd if job.steered and job.budget_usd else cost.total(job, hourly, self.timeout)
+        worst, max_time = cost.total(job, hourly, self.timeout), job.search and job.search.max_time
+        if max_time and cost.seconds_by_time(job) < cost.seconds_by_count(job, self.timeout):
+            how = f"{cost.trials_at_once(job)} trial(s) at a time for {_span(max_time)}, and a last start-up"
+            return min(worst, job.budget_usd or worst), how
+        worst = job.budget_usd if job.steered and job.budget_usd else worst
+        if cost.budget_shares(job) is None and job.budget_usd:
+            return worst, "as many trials as it pays for"
         return worst, f"{cost.most_trials(job)} x start-up and {limit}"
 
     @property
@@ -53,7 +59,9 @@ class Quote:
 
     def _forecast(self, engine: Engine, lengths: Lengths) -> Forecast:
         timeout = self.timeout if engine == self.job.engine else self.job.timeout
-        return engines.forecast(self.job.model_copy(update={"timeout": timeout}), engine, lengths)
+        return engines.forecast(
+            self.job.model_copy(update={"timeout": timeout}), engine, lengths, self.rate.budgeted_usd or 0.0
+        )
 
     def money(self) -> list[str]:
         job, hourly, budgeted = self.job, self.rate.usd, self.rate.budgeted_usd
@@ -63,7 +71,7 @@ class Quote:
         bound = ", before any retries" if not job.packed else ""
         bound = f", within the budget of ${job.budget_usd:,.2f}" if job.budget_usd else bound
         about, margin = ("about ", f" {cost.WITH_MARGIN}") if self.rate.estimated else ("", "")
-        each = " for each machine" if job.packed else " for each trial" if cost.most_trials(job) > 1 else ""
+        each = " for each machine" if job.packed else " for each trial" if cost.most_trials(job) != 1 else ""
         lines = [
             f"Price:      {about}${hourly:,.2f} an hour{each} ({self.rate.caveat})",
             f"Worst case: ${worst:,.2f}{margin}{bound} ({how})",
@@ -86,11 +94,13 @@ class Quote:
         lines: list[str] = []
         for engine, each in forecasts.items():
             idle = f", with its machines idle {each.idle_share:.0%} of the time" if each.idle_share >= 0.2 else ""
-            figures = f"{engine:<8} ${each.usd(hourly):,.2f} in {_span(each.wall_seconds)}{idle}"
+            count = "" if each.trials == cost.most_trials(job) else f" for about {each.trials:,} trial(s)"
+            figures = f"{engine:<8} ${each.usd(hourly):,.2f} in {_span(each.wall_seconds)}{count}{idle}"
             lines.append(f"{'' if lines else 'Engines:':<12}{figures}{' (chosen)' if engine == job.engine else ''}")
-        cheapest = min(forecasts.values(), key=lambda each: each.machine_seconds)
-        if cheapest.machine_seconds < _WORTH_A_WORD * forecasts.get(job.engine, cheapest).machine_seconds:
-            lines.append(f"Cheapest:   add --set search.engine={cheapest.engine}")
+        for_a_trial = {engine: each.machine_seconds / each.trials for engine, each in forecasts.items()}
+        cheapest = min(for_a_trial, key=for_a_trial.__getitem__)
+        if for_a_trial[cheapest] < _WORTH_A_WORD * for_a_trial.get(job.engine, 0.0):
+            lines.append(f"Cheapest:   add --set search.engine={cheapest}")
         return lines
 
     def _machines(self) -> str:
@@ -118,13 +128,15 @@ class Quote:
             lines.append("Vertex's managed tuning ignores early stopping; the packed and steered engines apply it.")
         if search and is_managed and search.has_first_values:
             lines.append("Vertex's managed tuning ignores `first`; the packed and steered engines start there.")
-        if search and is_managed and self.timeout and cost.most_trials(job) > search.parallel_trials:
+        if search and is_managed and self.timeout and (cost.most_trials(job) or 0) > search.parallel_trials:
             lines.append(
                 f"Warning: Vertex has been seen to end a whole search at its timeout, here {duration(self.timeout)}, "
                 "though its manual says each trial. Finished trials are kept; the other engines are not affected."
             )
         if search and job.steered and self.lengths and statistics.fmean(self.lengths.whole) < cost.OVERHEAD_SECONDS:
             lines.append("Trials are shorter than Vertex's start-up, so early stopping will save little.")
+        if search and job.steered and search.max_time and search.max_time < 2 * cost.OVERHEAD_SECONDS:
+            lines.append("Warning: each steered trial waits 3 to 4 minutes to start, which is much of search.max_time.")
         if job.secret_env:
             lines.append("Warning: Vertex shows secret_env values to everyone who can view the project.")
         return "\n".join(lines)
@@ -150,6 +162,8 @@ def _lengths(job: Job, store: Store) -> Lengths | None:
 
 
 def quote(job: Job, store: Store | None) -> Quote:
+    """A search that Vertex's managed tuning would refuse is priced on the engine that the refusal names."""
+    job = engines.able(job)
     rate = cost.rate(job, prices.load())
     packed_timeout = packing.job_timeout(job, rate, trials=cost.most_trials(job)) if job.packed else None
     return Quote(job, rate, cost.trial_timeout(job, rate), _lengths(job, store) if store else None, packed_timeout)

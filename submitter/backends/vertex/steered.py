@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from submitter.backends.supervised import SupervisedBackend
-from submitter.backends.vertex import preparation
+from submitter.backends.vertex import preparation, reopening
 from submitter.backends.vertex.base import VertexBackend
 from submitter.backends.vertex.custom_jobs import CustomJobRunner
 from submitter.errors import SubmitError
@@ -32,6 +32,9 @@ class SteeredBackend(VertexBackend, SupervisedBackend):
     def prepared(self, draft: Run) -> Run:
         preparation.check_image(draft.job, self._listener)
         return preparation.prepared(draft, self.connect(draft), self._store, self._listener)
+
+    def prepared_again(self, before: Run, longer: Run) -> Run:
+        return reopening.prepared(before, longer, self.connect(longer), self._store, self._listener)
 
     def runner(self, run: Run) -> Runner:
         return CustomJobRunner(run, self.connect(run), self._listener.note)
@@ -61,7 +64,7 @@ class SteeredBackend(VertexBackend, SupervisedBackend):
             if all(remote is None or jobs.has_ended(remote) for remote in remotes):
                 ends = [*(jobs.moment(r.end_time) for r in remotes if r), *(trial.ended for trial in run.trials)]
                 ended = max(filter(None, ends), default=0.0)
-        return logs.Sources(run.trial_jobs, ended)
+        return logs.Sources(run.tuning_jobs | run.trial_jobs, ended)
 
     def logs(self, run: Run, *, follow: bool) -> Iterator[LogLine]:
         follower = logs.Follower(self.connect(run), run.created, self._listener.note)

@@ -1,0 +1,30 @@
+"""What is left of a job that has begun, as a job of its own that can be priced."""
+
+from submitter.job import cost
+from submitter.job.model import Job
+from submitter.job.state import Run
+
+
+def trials_left(run: Run) -> int | None:
+    search = run.job.search
+    # A grid's size is no limit here: its ranges may have been changed since some of its trials ran.
+    most = search.max_trials if search and run.extensions else cost.most_trials(run.job)
+    return most and max(1, most - sum(trial.state != "running" for trial in run.trials))
+
+
+def job_left(run: Run) -> Job:
+    """With the whole budget."""
+    search = run.job.search
+    if search is None:
+        return run.job
+    limits = {
+        "max_trials": search.max_trials and trials_left(run),
+        "max_time": search.max_time and max(1.0, search.max_time - run.search_seconds),
+    }
+    return run.job.model_copy(update={"search": search.model_copy(update=limits)})
+
+
+def usd_left(run: Run, now: float) -> float | None:
+    """Of its budget."""
+    spent = cost.budgeted(run.spend_usd(now) or 0.0, is_estimated=run.price_is_estimated)
+    return run.job.budget_usd and run.job.budget_usd - spent

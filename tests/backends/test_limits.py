@@ -1,0 +1,63 @@
+"""Time and money as a search's only limits, on real backends."""
+
+import pytest
+
+from submitter import InputError, Job, api, clock
+from submitter.backends.vertex.quote import Quote, quote
+from submitter.job.engines import Lengths
+from tests.fakes.google import PROJECT
+from tests.helpers import IMAGE, search
+
+
+def on_vertex(cli, *args, budget_usd=None, **tuning):
+    tuning = search(**{"max_trials": None} | tuning)
+    return api.load(cli.config(*args, image=IMAGE, project=PROJECT, search=tuning, budget_usd=budget_usd))
+
+
+@pytest.mark.parametrize("limit", [{"max_time": "1h"}, {"target": 5}, {"patience": 2}, {"max_trials": None}])
+def test_a_managed_job_refuses_what_it_cannot_keep_and_names_the_engine_that_can(cli, limit):
+    config = cli.config(search=search(**limit), budget_usd=5)
+    assert "--set search.engine=packed" in cli("train", "--config", config, "--project", PROJECT, code=2).stderr
+    assert "--set search.engine=packed" in cli("validate", "--config", config).stderr
+    with pytest.raises(InputError, match=r"search\.engine=packed"):
+        api.render(api.load(config))
+
+
+def test_a_search_needs_some_limit_and_money_is_none_on_this_machine(cli):
+    assert (
+        "search.max_time or budget_usd"
+        in cli("validate", "--config", cli.config(search=search(max_trials=None)), code=2).stderr
+    )
+    config = cli.config(search=search(max_trials=None), budget_usd=5)
+    assert "--set search.max_time" in cli("train", "--config", config, code=2).stderr
+
+
+def test_a_hung_trial_ends_with_the_time_and_the_hint_names_an_engine_that_keeps_it(cli):
+    config = cli.config("--mode=hang", "--bad=2", search=search(max_trials=None, max_time="6s"))
+    result = cli("train", "--config", config)
+    assert "1 succeeded, 1 stopped" in result.stdout and "time is up" in result.stdout
+    assert "--project PROJECT --set search.engine=packed" in result.stderr and "managed  $" not in result.stderr
+
+
+@pytest.mark.parametrize("engine", ["steered", "packed"])
+def test_a_budget_alone_is_spent_on_trials_and_not_passed(cli, google, engine):
+    config = on_vertex(cli, "--pause=0.3", engine=engine, budget_usd=0.08, parallel_trials=1)
+    run = api.submit(config, wait=True)
+    assert run.state == "succeeded" and "budget" in run.reason and len(run.trials) > 2
+    assert 0.03 < run.spend_usd(clock.now()) <= 0.08
+
+
+@pytest.mark.parametrize("engine", ["steered", "packed"])
+def test_time_alone_ends_a_search_within_its_worst_case(cli, google, engine):
+    config = on_vertex(cli, engine=engine, max_time="15m")
+    run = api.submit(config, wait=True)
+    assert run.state == "succeeded" and "max_time" in run.reason and run.search_seconds < 1000
+    assert run.spend_usd(clock.now()) <= quote(config.job, None).worst_usd < run.hourly_usd
+    assert all(job.timeout < 3600 for job in google.vertex.jobs.values())  # which holds if the loop is gone
+
+
+def test_with_time_as_the_limit_the_engines_are_compared_by_the_trials_that_they_fit_in():
+    job = Job(search=search(max_trials=None, max_time="1h", engine="steered"), command=["python", "task.py"])
+    price = Quote(job, quote(job, None).rate, None, Lengths([30], [30], "a run"))
+    steered, packed, cheapest = price.comparison()
+    assert "about 15 trial" in steered and "about 120 trial" in packed and cheapest.endswith("packed")
