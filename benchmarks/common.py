@@ -52,3 +52,13 @@ def flights(rows: int = 999_999) -> Path:
     path = SCRATCH / "flights.parquet"
     timed(sys.executable, ROOT / "scripts/make_airline_sample.py", f"--rows={rows}", f"--output={path}")
     return path
+
+
+def environment_of(rival: str, *requirements: str) -> Path:
+    """The Python of an environment of its own, since a rival may pin other versions of our libraries."""
+    folder = ROOT / f".venv-{rival}"
+    if not (folder / "installed").exists():
+        timed(sys.executable, "-m", "venv", folder)
+        timed(folder / "bin/pip", "install", "--quiet", *requirements)
+        (folder / "installed").touch()
+    return folder / "bin/python"

@@ -7,10 +7,7 @@ import argparse
 import csv
 import json
 import os
-import signal
 import statistics
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -18,10 +15,11 @@ import numpy as np
 import pandas
 from sklearn import metrics
 
-from benchmarks.common import ROOT, SCRATCH, submit, submit_json, timed
+from benchmarks.common import ROOT, SCRATCH, environment_of, submit, submit_json, timed
 from submit_trainer.predict import SavedModel
 
 SECONDS = 30
+START_UP_SECONDS = 1  # of `train`, which max_time does not count
 RIVALS = {"flaml": "flaml[automl]", "autogluon": "autogluon.tabular[lightgbm,catboost,xgboost]"}
 
 
@@ -43,35 +41,33 @@ def error(truth: pandas.Series, classes: list, output: list) -> float:
 
 
 def ours(train: Path, test: Path, label: str, metric: str) -> dict:
-    """The time runs from before `init`, and the search is interrupted when it is up."""
+    """The time runs from before `init`, and the search gets what is left of it."""
     start, config = time.perf_counter(), train.with_suffix(".yaml")
     config.unlink(missing_ok=True)
     submit("init", SCRATCH, "--data", train, "--label", label, "--metric", metric)
-    line = [sys.executable, "-m", "submitter", "train", "--config", config]
-    with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as search:
-        try:
-            search.wait(SECONDS - (time.perf_counter() - start))
-        except subprocess.TimeoutExpired:
-            search.send_signal(signal.SIGINT)
-    seconds, job = time.perf_counter() - start, submit_json("status", train.stem)[1]
+    limit = f"search.max_time={SECONDS - START_UP_SECONDS - (time.perf_counter() - start):.1f}"
+    job = submit_json("train", "--config", config, "--set", limit)[1]
+    seconds = time.perf_counter() - start
     model = SavedModel(job["best"]["output"])
     output = model.probabilities(test) if model.classes else model.predict(test)
     trials = sum(trial["state"] == "succeeded" for trial in job["trials"])
     return {"classes": model.classes, "output": output, "seconds": seconds, "remark": f", {trials} trials"}
 
 
-def environment_of(rival: str) -> Path:
-    folder = ROOT / f".venv-{rival}"
-    if not (folder / "installed").exists():
-        timed(sys.executable, "-m", "venv", folder)
-        timed(folder / "bin/pip", "install", "--quiet", RIVALS[rival], "pyarrow")
-        (folder / "installed").touch()
-    return folder / "bin/python"
-
-
 def theirs(rival: str, train: Path, test: Path, label: str, metric: str) -> dict:
     script, answer = ROOT / "benchmarks/table_rivals.py", SCRATCH / "answer.json"
-    timed(environment_of(rival), "-P", script, rival, train, test, label, metric, SECONDS, answer)
+    timed(
+        environment_of(rival, RIVALS[rival], "pyarrow"),
+        "-P",
+        script,
+        rival,
+        train,
+        test,
+        label,
+        metric,
+        SECONDS,
+        answer,
+    )
     return json.loads(answer.read_text()) | {"remark": ""}
 
 
@@ -82,7 +78,6 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the 80/20 split")
     arguments = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # or a search started in the background would ignore it
     ratios = {side: [] for side in arguments.sides.split(",")}
     for table in csv.DictReader((arguments.tables / "index.tsv").read_text().splitlines(), delimiter="\t"):
         train, test = divide(arguments.tables / f"{table['name']}.parquet", arguments.seed)

@@ -13,7 +13,7 @@ TABLES = ROOT.parent / "shared/data/tables"
 def winner(table: pandas.DataFrame, name: str, label: str) -> tuple[float, SavedModel]:
     table.to_parquet(data := SCRATCH / f"{name}.parquet", index=False)
     submit("init", SCRATCH, "--data", data, "--label", label)
-    short = ("--set", "search.max_trials=10", "--set", "search.seed=1")
+    short = ("--set", "search.max_trials=10", "--set", "search.max_time=null", "--set", "search.seed=1")
     best = submit_json("train", "--config", data.with_suffix(".yaml"), *short)[1]["best"]
     return best["value"], SavedModel(best["output"])
 
