@@ -1,5 +1,6 @@
 """A search space as a unit cube, in which a model can measure distances."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,6 @@ from numpy.typing import NDArray
 from submitter.job.space import Parameter, Point, Value, as_text
 from submitter.search.gaussian import Array
 
-_FEW_VALUES = 10
 _NO_CATEGORY = -1.0  # equally far from every choice
 _FAR_OUTSIDE = (-1.0, 2.0)
 
@@ -24,7 +24,7 @@ class _Axis:
         self._is_whole = bool(self._choices) or parameter.type == "integer"
         self._limits = (0, len(self._choices) - 1) if self._choices else parameter.bounds
         self._scale = None if self._choices else parameter.scale
-        self.is_coarse = self.is_categorical or (self._is_whole and self._limits[1] - self._limits[0] < _FEW_VALUES)
+        self.value_count = self._limits[1] - self._limits[0] + 1 if self._is_whole else math.inf
         half = 0.5 if self._is_whole else 0.0  # so that the end values are as likely as the others
         self._low, high = self._warp(np.array([self._limits[0] - half, self._limits[1] + half]))
         self._span = (high - self._low) or 1.0
@@ -96,7 +96,7 @@ class Cube:
         self.category_counts = [
             len(each.axis.parameter.choices) * each.axis.is_categorical for each in self._dimensions
         ]  # 0 for an ordered parameter
-        self.coarse = [each.axis.is_coarse for each in self._dimensions]
+        self.value_counts = np.array([each.axis.value_count for each in self._dimensions], float)
 
     def _add(self, parameters: Mapping[str, Parameter], parent: int | None, when: list[float]) -> None:
         for name, parameter in parameters.items():

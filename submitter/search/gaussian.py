@@ -1,6 +1,6 @@
 """A small Gaussian process: a Matérn 5/2 kernel over the unit cube, shared with one earlier search."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +11,13 @@ from scipy.spatial.distance import cdist
 Array = NDArray[np.float64]
 _ROOT5 = np.sqrt(5.0)
 # Log-normal priors, as centre and width. The last is on the logit of the two searches' correlation.
-_SIGNAL, _NOISE, _LIKENESS = (0.0, 1.0), (-4.5, 1.2), (1.0, 1.0)
+_SIGNAL, _NOISE, _LIKENESS = (0.0, 1.0), (-3.5, 1.2), (1.0, 1.0)
 # On length scales. An axis of a few values cannot show fine detail; a continuous one often has some.
 _COARSE_LENGTH, _FINE_LENGTH = (0.5, 0.5), (-0.5, 0.8)
-_OFFSET = 1.0  # the variance of each search's own level
+_FEW_VALUES, _MANY_VALUES = 6, 10  # between these, an axis is partly of each kind
+# Far from every trial a poor score is expected, or the many corners of the cube would each be tried.
+_UNTRIED_SCORE = -1.5
+_OFFSET = 0.1  # the variance of each search's own level
 
 
 def normal_scores(values: Array) -> Array:
@@ -52,9 +55,11 @@ class Points:
 
 
 class Process:
-    def __init__(self, categorical: NDArray[np.bool_], coarse: Sequence[bool]) -> None:
+    def __init__(self, categorical: NDArray[np.bool_], value_counts: Array) -> None:
         self._categorical = categorical
-        priors = np.array([*(_COARSE_LENGTH if few else _FINE_LENGTH for few in coarse), _SIGNAL, _NOISE, _LIKENESS])
+        fineness = np.where(categorical, 0, np.interp(value_counts, (_FEW_VALUES, _MANY_VALUES), (0, 1)))
+        lengths = np.outer(1 - fineness, _COARSE_LENGTH) + np.outer(fineness, _FINE_LENGTH)
+        priors = np.vstack([lengths, _SIGNAL, _NOISE, _LIKENESS])
         self._centre, self._width = priors[:, 0], priors[:, 1]
         self._theta = self._centre.copy()
 
@@ -74,7 +79,7 @@ class Process:
     def fit(self, points: Points, scores: Array) -> None:
         """A few steps towards the most probable settings, from where the last fit ended."""
         gaps, same = self._gaps(points, points), points.is_earlier[:, None] == points.is_earlier
-        identity = np.eye(len(scores))
+        identity, scores = np.eye(len(scores)), scores - _UNTRIED_SCORE
 
         def loss(theta: Array) -> tuple[float, Array]:
             kernel, slope = self._kernel(theta, np.tensordot(np.exp(-2 * theta[:-3]), gaps, 1), same)
@@ -109,12 +114,12 @@ class Process:
         """A function from rows to their means and standard deviations, in the present search."""
         noise = np.exp(self._theta[-2]) * np.eye(len(scores))
         factor = linalg.cholesky(self._covariance(points, points) + noise, lower=True, check_finite=False)
-        whitened = linalg.solve_triangular(factor, scores, lower=True, check_finite=False)
+        whitened = linalg.solve_triangular(factor, scores - _UNTRIED_SCORE, lower=True, check_finite=False)
 
         def predict(rows: Array) -> tuple[Array, Array]:
             across = self._covariance(points, Points(rows, np.zeros(len(rows), bool)))
             reach = linalg.solve_triangular(factor, across, lower=True, check_finite=False)
             variance = np.exp(self._theta[-3]) + _OFFSET - np.square(reach).sum(axis=0)
-            return reach.T @ whitened, np.sqrt(np.maximum(variance, 1e-12))
+            return _UNTRIED_SCORE + reach.T @ whitened, np.sqrt(np.maximum(variance, 1e-12))
 
         return predict

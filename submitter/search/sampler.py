@@ -18,8 +18,9 @@ _MOST_EARLIER = 80
 _CANDIDATES = 400
 _LEADERS = 5  # the best trials, around which candidates are drawn
 _OPTIMISM = 1.8  # a candidate is worth its mean and this many deviations
-# Every other trial keeps this far from all before it, and further once this many have brought no new best.
-_BERTH, _WIDE_BERTH, _STALL = 0.04, 0.25, 8
+# Every other trial keeps the first distance from all before it, and the second once the search has settled.
+_BERTH, _WIDE_BERTH = 0.04, 0.25
+_SETTLED = 3  # trials that came after the best one, lay within the wide berth of it, and did not beat it
 
 
 def _unseen(rows: Array, seen: Array, berth: float = 0.0) -> Array:
@@ -28,12 +29,19 @@ def _unseen(rows: Array, seen: Array, berth: float = 0.0) -> Array:
     return next((fresh for least in (berth, 0) if len(fresh := rows[gaps > least + 1e-9])), rows)
 
 
+def _berths(tried: Array, scores: Array) -> tuple[float, float]:
+    """For even trials and for odd ones."""
+    best = int(np.argmax(scores))
+    in_vain = np.count_nonzero(np.abs(tried[best + 1 :] - tried[best]).max(axis=1) <= _WIDE_BERTH)
+    return (_BERTH, _WIDE_BERTH) if in_vain >= _SETTLED else (0.0, _BERTH)
+
+
 class Sampler:
     def __init__(self, search: Search, seed: int, earlier: Sequence[Result] = ()) -> None:
         """`earlier` is from a search that may have differed in anything."""
         self._cube, self._seed = Cube(search.parameters), seed
         self._random = np.random.default_rng(seed)
-        self._process = Process(self._cube.categorical, self._cube.coarse)
+        self._process = Process(self._cube.categorical, self._cube.value_counts)
         self._threads = ThreadpoolController()
         ranked = sorted(earlier, key=lambda result: -result[1])
         kept = np.unique(np.round(np.linspace(0, 1, _MOST_EARLIER) ** 2 * (len(ranked) - 1)).astype(int))
@@ -79,8 +87,7 @@ class Sampler:
         predict = self._process.given(points, known)
         leaders = np.vstack([tried[np.argsort(-scores)[:_LEADERS]], self._earlier[:_EARLIER_WINNERS]])
         candidates = np.vstack([self._anywhere(), self._near(leaders, _CANDIDATES)])
-        has_stalled = len(scores) - 1 - np.argmax(scores) >= _STALL
-        berth = (_WIDE_BERTH if has_stalled else _BERTH) * (len(seen) % 2)
+        berth = _berths(tried, scores)[len(seen) % 2]
         for _ in range(3):  # climb from the best candidates
             candidates = _unseen(candidates, seen, berth)
             mean, deviation = predict(candidates)
