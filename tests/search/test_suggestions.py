@@ -41,7 +41,8 @@ def test_it_beats_random_search_and_a_warm_start_beats_a_cold_one():
         "depth": {"type": "discrete", "values": [2, 8, 13, 30]},
         "new": {"type": "double", "min": 0, "max": 1},
     }
-    assert median_best(results(5, seed, cold[seed], moved) for seed in range(5)) > median_best(run[:10] for run in cold)
+    warm = median_best(results(5, seed, cold[seed], moved) for seed in range(5))
+    assert warm > median_best(results(10, seed, space=moved) for seed in range(5))
 
 
 def test_it_does_not_polish_one_parameter_while_another_is_far_off():
@@ -71,7 +72,8 @@ def test_long_searches_pass_to_tpe(monkeypatch):
     calls, choose = [], sampler.Sampler.choose
     monkeypatch.setattr(sampler.Sampler, "choose", lambda *arguments: calls.append(1) or choose(*arguments))
     scores = [score for _, score in results(60, 1)]
-    assert len(calls) == 8 and statistics.median(scores[40:]) > statistics.median(scores[:5]) / 3
+    at_random = [score for _, score in results(60, 1, algorithm="random")]
+    assert len(calls) == 8 and statistics.median(scores[40:]) > statistics.median(at_random) / 2
 
 
 @pytest.mark.parametrize("algorithm", ["bayesian", "random", "grid"])
