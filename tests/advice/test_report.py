@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from submitter import Job, Run, Trial
+from submitter.advice import edges
 from submitter.advice.report import analysis, page
 from submitter.history.record import Record
 from tests.helpers import search
@@ -32,7 +33,7 @@ def run():
 
 def test_importance_and_the_edge_warning(run):
     assert analysis.importance(run)["x"] > 0.8
-    assert [warning.partition(" (")[0] for warning in analysis.edge_warnings(run)] == [
+    assert [edge.warning.partition(" (")[0] for edge in edges.edges(run)] == [
         "The best x, 12, lies at the upper edge of its range"
     ]
 

@@ -65,5 +65,8 @@ class MemoryStore:
     def request_cancel(self, run_id):
         self._cancelled.add(run_id)
 
+    def clear_cancel(self, run_id):
+        self._cancelled.discard(run_id)
+
     def is_cancel_requested(self, run_id):
         return run_id in self._cancelled
