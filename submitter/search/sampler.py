@@ -20,20 +20,23 @@ _LEADERS = 5  # the best trials, around which candidates are drawn
 _OPTIMISM = 1.8  # a candidate is worth its mean and this many deviations
 # Every other trial keeps the first distance from all before it, and the second once the search has settled.
 _BERTH, _WIDE_BERTH = 0.04, 0.25
+_HAIR = 0.005  # a trial any nearer to another only repeats it
 _SETTLED = 3  # trials that came after the best one, lay within the wide berth of it, and did not beat it
 
 
 def _unseen(rows: Array, seen: Array, berth: float = 0.0) -> Array:
-    """The rows further than `berth` from all that were seen; failing that the new ones, or else all."""
+    """The rows further than `berth` from all that were seen; failing that, as far as there is room for."""
     gaps = cdist(rows, seen, "chebyshev").min(axis=1, initial=np.inf)
-    return next((fresh for least in (berth, 0) if len(fresh := rows[gaps > least + 1e-9])), rows)
+    furthest = gaps.max()
+    is_clear = gaps > berth + 1e-9 if furthest > berth + 1e-9 else gaps >= furthest / 2
+    return np.asarray(rows[is_clear])
 
 
 def _berths(tried: Array, scores: Array) -> tuple[float, float]:
     """For even trials and for odd ones."""
     best = int(np.argmax(scores))
     in_vain = np.count_nonzero(np.abs(tried[best + 1 :] - tried[best]).max(axis=1) <= _WIDE_BERTH)
-    return (_BERTH, _WIDE_BERTH) if in_vain >= _SETTLED else (0.0, _BERTH)
+    return (_BERTH, _WIDE_BERTH) if in_vain >= _SETTLED else (_HAIR, _BERTH)
 
 
 class Sampler:
@@ -99,7 +102,7 @@ class Sampler:
         tried, pending = self._cube.encode([point for point, _ in results]), self._cube.encode(running)
         seen = np.vstack([tried, pending])
         if len(self._earlier) and len(seen) < _EARLIER_WINNERS:
-            row = _unseen(np.vstack([self._earlier_winners(), self._anywhere()]), seen)[0]
+            row = _unseen(np.vstack([self._earlier_winners(), self._anywhere()]), seen, _BERTH)[0]
         elif len(results) < 2 or (len(seen) < _OPENING_TRIALS and not len(self._earlier)):
             row = _unseen(np.vstack([self._opening(), self._anywhere()]), seen)[0]
         else:

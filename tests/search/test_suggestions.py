@@ -1,4 +1,5 @@
 import math
+import operator
 import statistics
 
 import pytest
@@ -117,3 +118,13 @@ def test_every_suggestion_lies_in_its_space(space):
     for point, _ in results(7, 1, space=space, score=lambda point: len(str(point))):
         assert all(parameter.allows(point[name]) for name, parameter in active(known, point))
         assert point.keys() == {name for name, _ in active(known, point)} >= known.keys()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_best_value_at_the_edge_is_not_tried_again_a_hair_away(seed):
+    space = {"x": {"type": "double", "min": 0, "max": 1}}
+    cold = results(14, seed, space=space, score=lambda point: point["x"])
+    tried = sorted(point["x"] for point, _ in cold)
+    assert tried[-1] == 1 and min(map(operator.sub, tried[1:], tried)) > 0.004
+    warm = sorted(point["x"] for point, _ in results(3, seed, cold, space, lambda point: -point["x"]))
+    assert min(map(operator.sub, warm[1:], warm)) > 0.04
