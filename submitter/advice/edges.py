@@ -13,6 +13,7 @@ from submitter.job.state import Run
 
 _EDGE = 0.05  # of the range
 _FEWEST_TRIALS, _MOST_TRIALS = 5, 50  # that the command adds
+_JUST_SHORT_OF_ONE = 0.8  # a range that ends here was probably not meant to pass 1
 _NAMED_LIKE_A_SHARE = re.compile(r"(?i)drop|momentum|smooth|prob|ratio|frac|share|sample|beta")
 _NAMED_LIKE_AN_AMOUNT = re.compile(r"(?i)decay|rate|lambda|alpha|gamma|l1|l2|lr|reg|warm|weight")
 
@@ -63,7 +64,8 @@ class Edge:
 
     def _within_reason(self, bound: float) -> float:
         """A share stays within 1, a count above 0, and a positive amount positive."""
-        (low, high), is_share = self.parameter.bounds, _NAMED_LIKE_A_SHARE.search(self.name)
+        low, high = self.parameter.bounds
+        is_share = _NAMED_LIKE_A_SHARE.search(self.name) or (low >= 0 and _JUST_SHORT_OF_ONE <= high < 1)
         if self.is_upper:
             return min(bound, (1 + high) / 2) if is_share and high <= 1 else bound
         is_whole = all(isinstance(value, int) for value in self.parameter.extremes) and self.parameter.type != "double"

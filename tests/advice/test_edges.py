@@ -27,6 +27,8 @@ def widened(space, point, **keys):
         ("dropout", {"type": "double", "min": 0, "max": 0.8}, 0.0, []),
         ("dropout", {"type": "double", "min": 0, "max": 0.8}, 0.8, ["dropout.max=0.9"]),
         ("x", {"type": "double", "min": 0.1, "max": 0.3, "step": 0.1}, 0.3, ["x.max=0.5"]),
+        ("m", {"type": "double", "min": 0.5, "max": 0.999, "scale": "reverse_log"}, 0.999, ["m.max=0.9995"]),
+        ("p", {"type": "double", "min": 0.1, "max": 0.9, "step": 0.1}, 0.9, []),
         ("layers", {"type": "integer", "min": 1, "max": 8}, 1, []),
         ("depth", {"type": "integer", "min": 4, "max": 12}, 4, ["depth.min=2"]),
         ("batch", {"type": "discrete", "values": [16, 32, 64]}, 64, ["batch.values=[16,32,64,128]"]),
