@@ -108,9 +108,11 @@ def command(
             config=config, from_best=from_best, region=region, image=image, set=settings, var=variables
         )
         again += " --all-rows" if all_rows else ""
+        again += f" --warm-start {earlier.id}" if earlier else ""
         cloud = f"--project {run.job.project or 'PROJECT'}" + (
             " --backend vertex" if loaded.job.backend and config and not backend else ""
         )
-        cloud += f" --set search.engine={engines.with_our_loop(run.job)}" if engines.refusal(run.job) else ""
+        if engines.refusal(run.job) or (warm_start and run.job.engine == "managed"):
+            cloud += f" --set search.engine={engines.with_our_loop(run.job)}"
         terminal.note(f"To run it on Vertex AI:\n  submit train {again} {cloud}")
         _compare_engines(run)

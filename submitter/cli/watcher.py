@@ -97,7 +97,7 @@ class Watcher(Listener):
         return terminal.ask("Go on?", about=summary)
 
     def submitted(self, run: Run) -> None:
-        self.run, self._finished = run, set()
+        self.run, self._finished = run, None if run.extensions else set()
         self.note("\n".join([f"Job {run.id}", *views.pointers(run)]))
 
     def update(self, run: Run) -> None:

@@ -160,7 +160,7 @@ def _layout(job: Job) -> Iterator[Finding]:
     if search := job.search:
         if not (search.max_trials or search.max_time or job.budget_usd):
             yield Finding(
-                ("search", "max_trials"), "is missing. Give it, or another limit: search.max_time or budget_usd."
+                ("search",), "needs a limit that is sure to be met: search.max_trials, search.max_time or budget_usd."
             )
         if search.max_trials and search.parallel_trials > search.max_trials:
             yield warning(("search", "parallel_trials"), f"is more than all {search.max_trials} trials.")

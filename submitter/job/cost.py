@@ -149,6 +149,13 @@ def trial_timeout(job: Job, price: Rate) -> float | None:
     return timeout
 
 
+def within_max_time(job: Job, timeout: float | None, searched_seconds: float = 0.0) -> float | None:
+    """A steered trial's timeout. The loop stops it first: this is for when the loop has gone."""
+    if not job.search or not job.search.max_time:
+        return timeout
+    return min(timeout or DEFAULT_TIMEOUT, math.ceil(job.search.max_time - searched_seconds) + LATE_STOP)
+
+
 def seconds_by_count(job: Job, trial_seconds: float | None) -> float:
     """Of machines, if every trial runs this long; None stands for Vertex's default timeout."""
     return (most_trials(job) or math.inf) * ((trial_seconds or DEFAULT_TIMEOUT) + OVERHEAD_SECONDS)

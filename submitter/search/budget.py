@@ -3,7 +3,6 @@
 import math
 
 from submitter.job import cost
-from submitter.job.model import DEFAULT_TIMEOUT
 from submitter.job.state import Run, Trial
 from submitter.search.runner import Busy
 
@@ -55,7 +54,4 @@ def _within_budget(trial: Trial, run: Run, hourly: float) -> float:
 def timeout_for(trial: Trial, run: Run) -> float | None:
     job, hourly = run.job, _hourly(run)
     timeout = (run.timeout or job.timeout) if hourly is None else _within_budget(trial, run, hourly)
-    if run.placement and not run.rentals and job.search and job.search.max_time:
-        # The loop stops it first. This is for when the loop has gone.
-        return min(timeout or DEFAULT_TIMEOUT, math.ceil(job.search.max_time - run.search_seconds) + cost.LATE_STOP)
-    return timeout
+    return cost.within_max_time(job, timeout, run.search_seconds) if run.placement and not run.rentals else timeout

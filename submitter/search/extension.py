@@ -75,18 +75,27 @@ def _has_reached(run: Run, target: float | None) -> bool:
 
 def _limits(run: Run, search: Search, request: Request) -> dict[str, str]:
     """What is asked for becomes the limit, in place of the other kind."""
-    if request.trials is not None and request.trials < 1:
-        raise InputError(f"--trials is how many to add, so it must be 1 or more, not {request.trials}.")
+    if request.trials is not None and not (isinstance(request.trials, int) and request.trials >= 1):
+        raise InputError(f"--trials is how many to add, so it must be 1 or more, and whole, not {request.trials!r}.")
     for flag, asked, key in (("--trials", request.trials, "max_trials"), ("--time", request.seconds, "max_time")):
         if asked and request.sets(f"search.{key}"):
             raise InputError(f"{flag} adds to the search, and search.{key} is its total. Give one of the two.")
     limits = {"search.target": "null"} if _has_reached(run, search.target) else {}
+    trials, seconds = _ended_trials(run), run.search_seconds
+    if run.state == "interrupted":  # it is still owed the rest of its limit
+        trials, seconds = max(trials, search.max_trials or 0), max(seconds, search.max_time or 0)
     if request.trials or request.seconds:
-        limits["search.max_trials"] = str(_ended_trials(run) + request.trials) if request.trials else "null"
-        limits["search.max_time"] = f"{run.search_seconds + request.seconds:.1f}" if request.seconds else "null"
-    if request.trials and (search.max_failed_trials or 0) > _ended_trials(run) + request.trials:
+        limits["search.max_trials"] = str(trials + request.trials) if request.trials else "null"
+        limits["search.max_time"] = f"{seconds + request.seconds:.1f}" if request.seconds else "null"
+    if request.trials and (search.max_failed_trials or 0) > trials + request.trials:
         limits["search.max_failed_trials"] = limits["search.max_trials"]
     return limits
+
+
+def _spent_first_values(run: Run, request: Request) -> dict[str, str]:
+    """Once the first trial has run, a range may move away from its `first`."""
+    parts = (key.rpartition(".") for key in request.settings if run.trials and key.startswith("search.parameters."))
+    return {f"{parameter}.first": "null" for parameter, _, last in parts if last in ("min", "max", "step", "values")}
 
 
 def _engine(run: Run, request: Request) -> dict[str, str]:
@@ -128,6 +137,7 @@ def _check_comparable(run: Run, old: Search, job: Job) -> None:
 def changed_job(run: Run, request: Request) -> Job:
     search = _search_of(run)
     ours = _limits(run, search, request) | _engine(run, request) | {"search.goal": search.goal}
+    ours |= _spent_first_values(run, request) if search.has_first_values else {}
     job = load.changed(
         run.job, {key: value for key, value in ours.items() if not request.sets(key)} | {**request.settings}
     )
@@ -136,12 +146,14 @@ def changed_job(run: Run, request: Request) -> Job:
 
 
 def _check_room(run: Run, search: Search) -> None:
-    from submitter.search.search_plan import ALL_TRIED, suggestions_for
+    from submitter.search.search_plan import ALL_TRIED, least_room, suggestions_for
 
     if (ended := _ended_trials(run)) >= (search.max_trials or math.inf):
         raise InputError(f"{run.id} has had {ended} trial(s), and its limit is {search.max_trials}. Add --trials N.")
     if run.search_seconds >= (search.max_time or math.inf):
         raise InputError(f"{run.id} has had its {duration(search.max_time or 0)}. Add --time 10m, or --trials N.")
+    if run.search_seconds + (needed := least_room(run)) > (search.max_time or math.inf):
+        raise InputError(f"that leaves too little time: a trial of {run.id} needs {duration(math.ceil(needed))}.")
     if _has_reached(run, search.target):
         raise InputError(f"{run.id} has reached the target of {search.target:g} already.")
     if (left := remainder.usd_left(run, clock.now())) is not None and left <= 0:
@@ -155,6 +167,10 @@ def describe(run: Run, longer: Run) -> str:
     limits = [f"{new.max_trials} trials"] if new.max_trials else []
     limits += [f"{duration(math.ceil(new.max_time))} of searching"] if new.max_time else []
     lines = [f"It goes on to {' or '.join(limits)} in all." if limits else "It goes on until its budget is spent."]
+    if new.max_trials and old.max_trials and new.max_trials < old.max_trials:
+        lines.append(f"That replaces its limit of {old.max_trials} trials, which it had not reached.")
+    if new.max_time and old.max_time and new.max_time < old.max_time:
+        lines.append(f"That replaces its limit of {duration(math.ceil(old.max_time))}, which it had not reached.")
     for key in ("max_trials", "max_time", "target"):
         if getattr(new, key) is None and getattr(old, key) is not None:
             lines.append(f"search.{key} no longer applies.")

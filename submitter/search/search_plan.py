@@ -37,6 +37,19 @@ def _tell(suggestions: Suggestions, rule: StoppingRule, trial: Trial, trials: Se
         suggestions.abandon(trial.id)
 
 
+def _timed(run: Run, trials: Sequence[Trial]) -> list[Trial]:
+    """Not a managed job's, which were timed with their machines' start-up."""
+    return succeeded(trials[run.managed_trials :])[-_TIMED_TRIALS:]
+
+
+def least_room(run: Run) -> float:
+    """The seconds that must be left for a trial like the shortest so far to start."""
+    if not (timed := _timed(run, run.trials)):
+        return 0.0
+    lengths = Lengths(timed)
+    return _MARGIN * min(lengths.seconds(trial.parameters) for trial in timed)
+
+
 class SearchPlan(Plan):
     def __init__(self, run: Run, search: Search) -> None:
         self.slots, self.max_time = search.parallel_trials, search.max_time
@@ -56,8 +69,7 @@ class SearchPlan(Plan):
 
     def _fitting_point(self, trials: Sequence[Trial], room: float) -> Point | None:
         number = next_trial_id(trials)
-        # A managed job's trials were timed with their machines' start-up.
-        timed = succeeded(trials[self._run.managed_trials :])[-_TIMED_TRIALS:] if math.isfinite(room) else []
+        timed = _timed(self._run, trials) if math.isfinite(room) else []
         lengths = Lengths(timed) if timed else None
         for _ in range(_TRIES if lengths and lengths.follow_parameters else 1):
             point = self._suggestions.ask(number)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from submitter import InputError, SubmitError, api, clock
+from submitter import InputError, Job, Run, SubmitError, Trial, api, clock
+from submitter.search import extension
 from tests.fakes.google import PROJECT
 from tests.helpers import IMAGE, PROGRAM, Told, search, until
 
@@ -76,6 +77,26 @@ def test_more_time_or_trials_take_the_place_of_the_limit_that_was_reached(cli):
     assert len(job["trials"]) > 3 and "max_time" in job["reason"]
 
 
+@pytest.mark.parametrize(("state", "total"), [("interrupted", 22), ("cancelled", 3)])
+def test_an_interrupted_search_keeps_the_trials_it_is_owed_and_a_cancelled_one_says_that_it_does_not(state, total):
+    run = Run(
+        "a", Job(command=["true"], search=search(max_trials=20)), "local", state, 0, ended=int(total == 3) or None
+    )
+    run.trials.append(Trial(1, {"x": 1.0}, "succeeded", 1.0))
+    longer = extension.extended(run, extension.Request(trials=2))
+    assert longer.job.search.max_trials == total
+    assert ("limit of 20 trials" in extension.describe(run, longer)) == (state == "cancelled")
+
+
+def test_a_range_may_move_away_from_its_first_value_and_only_new_trials_are_news(cli):
+    space = {"x": {"type": "integer", "min": 1, "max": 9, "first": 8}}
+    cli("train", "--config", cli.config(search=search(max_trials=1, parameters=space)))
+    result = cli("extend", "demo", "--trials", 1, "--set", "search.parameters.x.max=4", "--json")
+    first, second = xs(json.loads(result.stdout))
+    assert first == 8 and second <= 4
+    assert f"x={second}" in result.stderr and "x=8" not in result.stderr
+
+
 @pytest.fixture
 def ended(cli):
     cli.write("rows.txt", "1")
@@ -102,6 +123,8 @@ def test_other_mistakes_are_named_and_change_nothing(cli, ended):
     for asked, words in (
         ({}, "Add --trials N"),
         ({"trials": 0}, "1 or more"),
+        ({"trials": 1.5}, "whole"),
+        ({"time": 0.11}, "too little time"),
         ({"time": "soon"}, "--time should be a length of time"),
         ({"trials": 1, "overrides": {"search.max_trials": 9}}, "one of the two"),
         ({"trials": 1, "overrides": {"search.parameters.x.min": 99}}, "above max"),
@@ -167,9 +190,10 @@ def test_a_warm_start_reruns_the_top_three_only_if_the_code_or_data_changed(cli)
     config = cli.config(search=search(parameters=space, max_trials=3, seed=1), inputs={"data": "rows.txt"})
     first = cli.json("train", "--config", config)
     second = cli.json("train", "--config", config, "--warm-start", first["id"])
-    third = cli("train", "--config", config, "--warm-start", second["id"]).stdout
+    third = cli("train", "--config", config, "--warm-start", second["id"])
+    assert f"--warm-start {second['id']} --project PROJECT --set search.engine=packed" in third.stderr
     assert sorted([*xs(first), *xs(second), *xs(cli.json("status", "demo"))]) == [1, 2, 3, 4, 5, 6, 7]
-    assert "Still better: trial" in third
+    assert "Still better: trial" in third.stdout
     assert "every point" in cli("train", "--config", config, "--warm-start", "demo", code=2).stderr
     cli.write("rows.txt", "2")
     assert xs(cli.json("train", "--config", config, "--warm-start", first["id"])) == sorted(xs(first), reverse=True)

@@ -61,3 +61,13 @@ def test_with_time_as_the_limit_the_engines_are_compared_by_the_trials_that_they
     price = Quote(job, quote(job, None).rate, None, Lengths([30], [30], "a run"))
     steered, packed, cheapest = price.comparison()
     assert "about 15 trial" in steered and "about 120 trial" in packed and cheapest.endswith("packed")
+
+
+def test_a_steered_dry_run_shows_the_timeout_that_max_time_sets(cli):
+    config = cli.config(image=IMAGE, project=PROJECT, timeout="2h", search=search(engine="steered", max_time="10m"))
+    assert '"timeout": "660s"' in cli("train", "--config", config, "--dry-run").stdout
+
+
+def test_a_search_with_only_a_target_is_told_which_limits_it_may_add(cli):
+    config = cli.config(search=search(max_trials=None, target=3))
+    assert "search.max_trials, search.max_time or budget_usd" in cli("validate", "--config", config, code=2).stderr

@@ -91,7 +91,9 @@ def dry_request(job: Job) -> Body:
         return request.render(job, stand_ins(job))
     check_image(job, Listener())
     if job.steered:
-        return request.render_attempt(job, stand_ins(job), TrialAttempt(1, 1, None))
+        known = stand_ins(job)
+        known = replace(known, timeout=cost.within_max_time(job, known.timeout))
+        return request.render_attempt(job, known, TrialAttempt(1, 1, None))
     known = replace(stand_ins(job), timeout=quote(job, None).packed_timeout)
     return request.render_packed(job, known, Assignment.of(str(known.run_id), known.output, 1), packing.machines(job))
 
