@@ -81,7 +81,7 @@ def submit(
     known = dataclasses.replace(known, submitted_with=config.typed, config_file=config.file)
     draft = Run(new_id(job.name), job, name, "submitting", clock.now(), managed=traits.runs_by_itself, provenance=known)
     if warm_start:
-        is_alike = provenance.is_alike(warm_start, job, known, store)
+        is_alike = provenance.is_alike(warm_start, job, known, store, uses_images=traits.uses_images)
         draft = earlier_searches.warmed(
             draft, warm_start, listener, is_managed=not traits.has_our_loop, has_same_files=is_alike
         )

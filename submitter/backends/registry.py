@@ -17,6 +17,7 @@ class Traits:
     here: str | None = None  # what to call the hardware, if it is the user's own
     runs_by_itself: bool = False  # it needs no supervisor on this machine
     has_our_loop: bool = True  # or it takes no advice on what to try
+    uses_images: bool = True
 
     @property
     def is_rented(self) -> bool:
@@ -25,7 +26,7 @@ class Traits:
 
 
 BACKENDS = {
-    "local": Traits("submitter.backends.local.machine:LocalBackend", here="this machine"),
+    "local": Traits("submitter.backends.local.machine:LocalBackend", here="this machine", uses_images=False),
     "docker": Traits("submitter.backends.local.machine:DockerBackend", here="Docker here"),
     "managed": Traits("submitter.backends.vertex.managed:ManagedBackend", runs_by_itself=True, has_our_loop=False),
     "steered": Traits("submitter.backends.vertex.steered:SteeredBackend"),

@@ -106,11 +106,11 @@ def is_config_edited(run: Run, store: Store) -> bool:
     return bool(file and then and snapshot.digest_of(file) not in (then.digest, None))
 
 
-def is_alike(earlier: Run, job: Job, now: Provenance, store: Store) -> bool:
+def is_alike(earlier: Run, job: Job, now: Provenance, store: Store, *, uses_images: bool) -> bool:
     """Whether a job is known to have the code and the data of an earlier one."""
     then, pools = earlier.provenance, job.replica_pools()
     is_known = then.version and None not in now.inputs.values() and bool(then.code) == bool(now.code)
-    has_fixed_images = all(pool.program.is_built or "@" in pool.image for pool in pools) or job.backend == "local"
+    has_fixed_images = not uses_images or all(pool.program.is_built or "@" in pool.image for pool in pools)
     if not is_known or not has_fixed_images or then.inputs != now.inputs:
         return False
     try:
