@@ -88,6 +88,14 @@ def test_an_interrupted_search_keeps_the_trials_it_is_owed_and_a_cancelled_one_s
     assert ("limit of 20 trials" in extension.describe(run, longer)) == (state == "cancelled")
 
 
+def test_less_time_than_a_trial_takes_is_refused():
+    run = Run("a", Job(command=["true"], search=search()), "local", "succeeded", 0, ended=60, search_seconds=60)
+    run.trials.append(Trial(1, {"x": 1.0}, "succeeded", 1.0, [(1, 1.0)], 10, 60))
+    with pytest.raises(InputError, match=r"too little time: a trial of a needs 5[56]s"):
+        extension.extended(run, extension.Request(time="50s"))
+    assert extension.extended(run, extension.Request(time="1m")).job.search.max_time == 120
+
+
 def test_a_range_may_move_away_from_its_first_value_and_only_new_trials_are_news(cli):
     space = {"x": {"type": "integer", "min": 1, "max": 9, "first": 8}}
     cli("train", "--config", cli.config(search=search(max_trials=1, parameters=space)))
@@ -124,7 +132,6 @@ def test_other_mistakes_are_named_and_change_nothing(cli, ended):
         ({}, "Add --trials N"),
         ({"trials": 0}, "1 or more"),
         ({"trials": 1.5}, "whole"),
-        ({"time": 0.11}, "too little time"),
         ({"time": "soon"}, "--time should be a length of time"),
         ({"trials": 1, "overrides": {"search.max_trials": 9}}, "one of the two"),
         ({"trials": 1, "overrides": {"search.parameters.x.min": 99}}, "above max"),
