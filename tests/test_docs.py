@@ -21,7 +21,9 @@ def blocks(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_commands_run(page, cli, google):
+def test_commands_run(page, cli, google, speed_up):
+    if not any("project" in text for _, text in blocks(page)):
+        speed_up(1)  # a fast clock would use up max_time
     for language, text in blocks(page):
         if language == "yaml":
             assert api.load(cli.write("block.yaml", text)).job
