@@ -78,7 +78,7 @@ def test_weak_trials_are_cancelled_on_vertex(google, steered, speed_up):
         "early_stopping": True,
         "parameters": space,
         "algorithm": "grid",
-        "seed": 4,
+        "seed": 7,  # 50 is among the first three
     }
     run = api.submit(api.load(steered("--steps=20", "--pause=0.3", tuning=tuning)), wait=True)
     stopped = [trial for trial in run.trials if trial.state == "stopped"]

@@ -102,6 +102,7 @@ def test_a_warm_start_begins_where_a_local_search_would(cli, packed):
     config = packed(tuning={"max_trials": 3, "seed": 1})
     earlier = cli.json("train", "--config", config, "--backend", "local")["id"]
     warm = ("train", "--config", config, "--set", "search.max_trials=1", "--set", "search.seed=2", "--wait")
+    warm += ("--set", "env.CHANGED=1")  # or here, where the code is known to be the same, the winner is not rerun
     here, there = (cli.json(*warm, "--warm-start", earlier, "--backend", where) for where in ("local", "vertex"))
     assert there["best"]["parameters"] == here["best"]["parameters"]
     assert there["best"]["parameters"] != cli.json(*warm, "--backend", "local")["best"]["parameters"]
