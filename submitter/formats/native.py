@@ -14,7 +14,7 @@ from submitter.formats.nodes import Fields, Node, Report, mapping_of, unknown_ke
 from submitter.job.fields import ConfigModel, plain
 from submitter.job.findings import KeyPath
 from submitter.job.metrics import Metric
-from submitter.job.model import Accelerator, Disk, Job, Package, Pool, Pools, Recurring
+from submitter.job.model import Accelerator, Disk, Fallback, Job, Package, Pool, Pools, Recurring
 from submitter.job.space import Condition, Parameter, Search
 
 _HOMES: dict[str, type[ConfigModel]] = {
@@ -38,6 +38,7 @@ _ENTRIES: dict[str, type[ConfigModel]] = {
     "conditional": Condition,
     "pools": Pool,
     "metrics": Metric,
+    "fallback": Fallback,
 }
 # What each `vertex` block may not hold, with the key that sets it instead.
 _MODELLED = {
@@ -121,7 +122,10 @@ def _explain(root: Node, error: ErrorDetails) -> Problem:
     path, kind = error["loc"], error["type"]
     if kind == "extra_forbidden":
         homes = [(home, model.model_fields) for home, model in _HOMES.items()]
-        return root.problem(unknown_key(str(path[-1]), _model_at(path[:-1]).model_fields, homes), path)
+        if _model_at(path[:-1]) is Fallback and plain(str(path[-1])) in map(plain, Job.model_fields):
+            return root.problem(f"a placement can change only {', '.join(Fallback.model_fields)}.", path)
+        known = [*_model_at(path[:-1]).model_fields, *([] if path[:-1] else ["extends"])]
+        return root.problem(unknown_key(str(path[-1]), known, homes), path)
     if kind == "missing":
         return root.problem(f"needs {path[-1]}. Add it, or pass --set {'.'.join(map(str, path))}=VALUE.", path)
     message = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
@@ -217,4 +221,9 @@ def dump(job: Job, *, only_ascii: bool = False) -> str:
 def schema() -> dict[str, Any]:
     described = Job.model_json_schema()
     described["properties"]["$schema"] = {"type": "string"}
+    described["properties"]["extends"] = {
+        "description": "Other configs, merged under this one. Their paths are relative to themselves.",
+        "type": ["string", "array"],
+        "items": {"type": "string"},
+    }
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **described}
