@@ -27,7 +27,7 @@ pins=$(
 printf '%s\n' "# The wrapper's own packages. Written by scripts/pin.sh." "$pins" >containers/wrapper.txt
 
 pins=$(
-  printf '%s\n' cryptography distributed optuna pydantic scipy tenacity threadpoolctl |
+  printf '%s\n' cronsim cryptography distributed optuna pydantic scipy tenacity threadpoolctl tzdata |
     compile - --python-version 3.11 --python-platform x86_64-manylinux_2_36 --constraints containers/wrapper.txt |
     grep -vxFf containers/wrapper.txt
 )

@@ -16,8 +16,10 @@ if TYPE_CHECKING:
         Trial,
         best_trial,
         cancel,
+        delete,
         extend,
         fetch,
+        find,
         load,
         render,
         status,
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Config", "ConfigError", "InputError", "Job", "Listener", "Run", "SubmitError", "Trial",
-    "best_trial", "cancel", "extend", "fetch", "load", "render", "status", "submit", "wait",
+    "best_trial", "cancel", "delete", "extend", "fetch", "find", "load", "render", "status", "submit", "wait",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -12,13 +12,16 @@ from typing import Any
 from submit_trainer.runtime.objects import is_in_cloud
 from submit_trainer.training.outputs import METADATA
 from submitter import clock
-from submitter.backends import registry
+from submitter.backends import finding, registry
 from submitter.backends.base import Backend, move_without_overwriting
 from submitter.backends.registry import backend_for
 from submitter.errors import InputError, SubmitError
 from submitter.formats.config import Config as Config
-from submitter.history.record import Record, new_id
+from submitter.history import copies
+from submitter.history.record import Record
+from submitter.job.ids import new_id
 from submitter.job.log_line import LogLine
+from submitter.job.model import BackendName
 from submitter.job.model import Job as Job
 from submitter.job.program import Trainer
 from submitter.job.state import Run as Run
@@ -61,6 +64,26 @@ def _backend(run: Run, listener: Listener) -> Backend:
     return backend_for(run, Record(), listener)
 
 
+def draft(config: Config, name: BackendName, listener: Listener) -> Run:
+    """A run that has its id and its provenance, and nothing prepared."""
+    from submitter.history import provenance
+
+    store, traits = Record(), registry.traits_for(name, config.job)
+    backend = registry.open_backend(traits, store, listener)
+    job, earlier = backend.settle(config.job), config.uploads_of
+    fingerprint = partial(backend.fingerprint, job)
+    if earlier:
+        inputs = earlier.provenance.inputs | provenance.remote_fingerprints(job, fingerprint)
+        known = dataclasses.replace(earlier.provenance, inputs=inputs)
+    else:
+        known = provenance.capture(job, store.home, fingerprint, listener.note)
+    known = dataclasses.replace(known, submitted_with=config.typed, config_file=config.file)
+    run = Run(new_id(job.name), job, name, "submitting", clock.now(), managed=traits.runs_by_itself, provenance=known)
+    if earlier:
+        run.images, run.inputs = earlier.images, earlier.places[0].inputs if earlier.places else earlier.inputs
+    return run
+
+
 def submit(
     config: Config | Job,
     *,
@@ -72,20 +95,15 @@ def submit(
     from submitter.history import provenance
     from submitter.search import earlier_searches
 
-    config, store = _checked(config), Record()
-    name = config.backend()[0]
-    traits = registry.traits_for(name, config.job)
-    backend = registry.open_backend(traits, store, listener)
-    job = backend.settle(config.job)
-    known = provenance.capture(job, store.home, partial(backend.fingerprint, job), listener.note)
-    known = dataclasses.replace(known, submitted_with=config.typed, config_file=config.file)
-    draft = Run(new_id(job.name), job, name, "submitting", clock.now(), managed=traits.runs_by_itself, provenance=known)
+    config = _checked(config)
+    run = draft(config, config.backend()[0], listener)
+    backend, traits = _backend(run, listener), registry.traits_of(run)
     if warm_start:
-        is_alike = provenance.is_alike(warm_start, job, known, store, uses_images=traits.uses_images)
-        draft = earlier_searches.warmed(
-            draft, warm_start, listener, is_managed=not traits.has_our_loop, has_same_files=is_alike
+        is_alike = provenance.is_alike(warm_start, run.job, run.provenance, Record(), uses_images=traits.uses_images)
+        run = earlier_searches.warmed(
+            run, warm_start, listener, is_managed=not traits.has_our_loop, has_same_files=is_alike
         )
-    return _go_on(backend, backend.submit(draft), wait, listener)
+    return _go_on(backend, backend.submit(run), wait, listener)
 
 
 def _go_on(backend: Backend, run: Run, wait: bool | None, listener: Listener) -> Run:
@@ -111,7 +129,9 @@ def _check_unchanged(run: Run, listener: Listener, *, as_submitted: bool) -> Non
         raise refusal(run, f"the code differs from that of {run.id}: {'; '.join(code)}.{escape}")
     if not run.provenance.version:
         listener.note(f"Warning: {run.id} is too old for its code and data to be checked. They must be unchanged.")
-    if provenance.is_config_edited(run, Record()):
+    if copies.is_adopted(run, Record()):
+        listener.note("It was submitted from another machine, and goes on with its own image and uploaded inputs.")
+    elif provenance.is_config_edited(run, Record()):
         listener.note(f"Warning: {run.provenance.config_file} has been edited, and is not read again. Use --set.")
 
 
@@ -129,9 +149,10 @@ def extend(
     from submitter.search import extension
 
     run = status(job, usage=True, listener=listener)
-    request = extension.Request(trials, time, _as_settings(overrides))
+    request = extension.Request(trials, time, _as_settings(overrides), not copies.is_adopted(run, Record()))
     longer = extension.extended(run, request)
     _check_unchanged(run, listener, as_submitted=as_submitted)
+    _ask_about_secrets(run, listener)
     listener.note(extension.describe(run, longer))
     backend = _backend(longer, listener)
     return _go_on(backend, backend.reopen(run, longer), wait, listener)
@@ -144,12 +165,14 @@ def changes_since(
     from submitter.history import provenance
 
     store = Record()
-    remote = partial(backend_for(run, store, _SILENT).fingerprint, run.job)
+    remote = (lambda uri: None) if offline else partial(backend_for(run, store, _SILENT).fingerprint, run.job)
+    if copies.is_adopted(run, store):
+        return [], provenance.remote_data_changes(run, job, remote)
     try:
         code = list(provenance.code_changes(run, job, store, configs))
     except SubmitError as error:
         code = [str(error)]
-    return code, provenance.data_changes(run, job, (lambda uri: None) if offline else remote)
+    return code, provenance.data_changes(run, job, remote)
 
 
 def _tell_of_changes(run: Run, listener: Listener) -> None:
@@ -165,16 +188,23 @@ def _tell_of_changes(run: Run, listener: Listener) -> None:
         listener.note(f"Warning: the data differs from that of {run.id}: {location} changed. Trials will read {fate}.")
 
 
-def find(job: Run | str, *, project: str | None = None, region: str | None = None, listener: Listener = _SILENT) -> Run:
-    """A job from the record, or else from Vertex, as last seen."""
-    record, reference = Record(), job if isinstance(job, str) else job.id
-    if run := record.find(reference):
-        return run
-    from submitter.backends.vertex.managed import ManagedBackend
+def find(
+    job: Run | str,
+    *,
+    project: str | None = None,
+    region: str | None = None,
+    prefer_own: bool = False,
+    listener: Listener = _SILENT,
+) -> Run:
+    """A job as last seen, from this machine or else from a project, in any region unless one is given.
 
-    if run := ManagedBackend(record, listener).look_up(reference, project, region):
+    With a project, a name means that project's newest job of the name, unless `prefer_own` and this machine has one.
+    """
+    record = Record()
+    if isinstance(job, Run) and (run := record.look_for(job.id)):
         return run
-    raise InputError(f"there is no job {reference!r}. `submit list` shows the known ones.")
+    reference, project = (job, project) if isinstance(job, str) else (job.id, project or job.job.project)
+    return finding.find(reference, project, region, record, listener, prefer_own=prefer_own)
 
 
 def status(job: Run | str, *, usage: bool = False, listener: Listener = _SILENT) -> Run:
@@ -183,26 +213,53 @@ def status(job: Run | str, *, usage: bool = False, listener: Listener = _SILENT)
     return _backend(run, listener).refresh(run, usage=usage)
 
 
+def _ask_about_secrets(run: Run, listener: Listener) -> None:
+    """Whoever can write in the bucket chose which of this shell's variables the job gets."""
+    names = ", ".join(run.job.secret_env)
+    warning = f"{run.id} was submitted from another machine. Its new trials would get this shell's {names}."
+    if names and copies.is_adopted(run, Record()) and not listener.confirm(warning):
+        raise SubmitError("nothing was started.")
+
+
+def _to_carry_on(job: Run | str, listener: Listener) -> Run:
+    run = find(job, listener=listener)
+    if not run.finished and (run.job.engine != "managed" or run.places):
+        _ask_about_secrets(run, listener)
+    _tell_of_changes(run, listener)
+    return run
+
+
 def wait(job: Run | str, *, listener: Listener = _SILENT) -> Run:
     """Block until the job ends, carrying it on first if it was interrupted."""
-    run = find(job, listener=listener)
-    _tell_of_changes(run, listener)
+    run = _to_carry_on(job, listener)
     return _backend(run, listener).follow(run)
 
 
 def detach(job: Run | str, *, listener: Listener = _SILENT) -> Run:
-    run = find(job, listener=listener)
-    _tell_of_changes(run, listener)
+    run = _to_carry_on(job, listener)
     return _backend(run, listener).detach(run)
+
+
+def delete(job: Run | str, *, keep_best: bool = False, listener: Listener = _SILENT) -> int:
+    """Remove a finished job, or only the files of all its trials but the best. Returns how many bytes went."""
+    from submitter.backends.deletion import Deletion
+
+    deletion = Deletion(status(job, listener=listener), Record(), listener, keep_best=keep_best)
+    if not listener.confirm(deletion.describe()):
+        raise SubmitError("nothing was deleted.")
+    deletion.carry_out()
+    return deletion.size
 
 
 def cancel(job: Run | str, *, listener: Listener = _SILENT) -> Run:
     run = find(job, listener=listener)
-    return run if run.finished else _backend(run, listener).cancel(run)
+    return run if run.finished and not run.is_pieced_together else _backend(run, listener).cancel(run)
 
 
 def best_trial(job: Run | str, *, listener: Listener = _SILENT) -> Trial:
     run = status(job, listener=listener)
+    if run.is_pieced_together:
+        raise SubmitError(f"only the machine that submitted {run.id} knows its best trial. `fetch` takes --trial N.")
     if run.best is None:
         raise SubmitError(f"{run.id} is {run.state}, and no trial of it has succeeded.")
     return run.best
@@ -226,7 +283,7 @@ def fetch(
         if not any(path.is_file() for path in Path(scratch).rglob("*")):
             where = chosen.output or "no folder, as the job has no output folder"
             raise SubmitError(
-                f"trial {chosen.id} saved nothing in AIP_MODEL_DIR ({where}). "
+                f"trial {chosen.id} saved nothing in AIP_MODEL_DIR ({where}), or it has been deleted. "
                 "`submit preflight` shows what to list under `outputs`."
             )
         move_without_overwriting(Path(scratch), destination)
@@ -262,9 +319,13 @@ def logs(job: Run | str, *, follow: bool = True, listener: Listener = _SILENT) -
         yield dataclasses.replace(line, text=masked(printable(line.text), secrets), task=printable(line.task))
 
 
-def recent(limit: int, listener: Listener = _SILENT) -> list[Run]:
-    """Newest first. A job that Vertex cannot be asked about is listed as last seen."""
+def recent(
+    limit: int, listener: Listener = _SILENT, *, project: str | None = None, region: str | None = None
+) -> list[Run]:
+    """This machine's or a project's, newest first. A job that Vertex cannot be asked about is listed as last seen."""
     record, unreachable = Record(), set()
+    if project or region:
+        return finding.directory(project, region, record, listener).newest(limit)
     runs = record.newest(limit)
     for index, run in enumerate(runs):
         place = (run.backend, run.job.project)

@@ -37,3 +37,7 @@ class ConfigError(InputError):
         if len(self.problems) > len(shown):
             shown.append(f"... and {len(self.problems) - len(shown)} more")
         super().__init__("\n".join(shown))
+
+
+class Overtaken(SubmitError):
+    """Another process has written to a job's record, so this one may write no more."""

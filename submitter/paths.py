@@ -1,5 +1,6 @@
 """Where the tool keeps and finds its own files."""
 
+import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -26,3 +27,22 @@ def is_full(folder: Path | str) -> bool:
         return shutil.disk_usage(folder).free < 256 * 1024
     except OSError:
         return False
+
+
+def size_of(path: Path) -> list[int]:
+    """Of each file in it. A link counts as itself, and is not followed."""
+    if path.is_symlink():
+        return [path.lstat().st_size]
+    sizes = []
+    for folder, _, names in os.walk(path):
+        for name in names:
+            with contextlib.suppress(OSError):  # a running job may have removed it
+                sizes.append(os.lstat(os.path.join(folder, name)).st_size)
+    return sizes
+
+
+def size_text(size: int) -> str:
+    for unit, name in ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")):
+        if size >= unit:
+            return f"{size / unit:,.1f} {name}"
+    return f"{size} bytes"

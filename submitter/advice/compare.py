@@ -40,7 +40,7 @@ def estimated(value: float | None) -> Figure:
 
 
 def hardware_of(run: Run) -> str:
-    pool = run.job.primary
+    pool = run.placed_job.primary
     gpus = f" + {pool.accelerator.count} {hardware.short_name(pool.accelerator.type)}" if pool.accelerator else ""
     return traits_of(run).here or pool.machine + gpus
 

@@ -19,6 +19,7 @@ def as_json(run: Run) -> dict[str, Any]:
     return {
         "config": run.job.model_dump(mode="json"),
         "command": _command(run),
+        "user": known.user,
         "submitted_with": known.submitted_with,
         "extensions": [{"after_trial": e.after_trial, "options": e.options} for e in run.extensions],
         "submit_version": known.version,
@@ -43,6 +44,8 @@ def as_rows(run: Run) -> list[tuple[str, str]]:
     """All but the config, as headings and texts. What there is none of is left out."""
     known, dirty = run.provenance, " with uncommitted changes" if run.provenance.git_dirty else ""
     rows = [
+        ("Submitted by", known.user),
+        ("Schedule", run.schedule and f"{run.schedule.name}, at {run.schedule.cron} in {run.schedule.time_zone}"),
         ("Submitted with", known.submitted_with),
         *(("Extended", f"after trial {each.after_trial} {each.options}".strip()) for each in run.extensions),
         ("Command", shlex.join(_command(run))),

@@ -12,8 +12,9 @@ from submitter.backends.local.machine import MachineBackend
 from submitter.backends.local.rehearser import Rehearser
 from submitter.backends.registry import backend_for
 from submitter.errors import SubmitError
-from submitter.history.record import Record, new_id
+from submitter.history.record import Record
 from submitter.history.store import Store
+from submitter.job.ids import new_id
 from submitter.job.model import BackendName, Job
 from submitter.job.space import Parameter, Point
 from submitter.job.state import Ending, Run, Trial

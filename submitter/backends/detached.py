@@ -13,10 +13,10 @@ def main() -> None:
     run_id, descriptors = sys.argv[1], [int(word) for word in sys.argv[2:]]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     store = Record()
-    lease, run = store.take_over(run_id, descriptors), store.get(run_id)
+    run = store.get(run_id)
     backend = backend_for(run, store, Listener())
     assert isinstance(backend, SupervisedBackend)
-    backend.supervise(run, lease)
+    backend.take_over(run, descriptors)
 
 
 if __name__ == "__main__":

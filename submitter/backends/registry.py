@@ -31,6 +31,7 @@ BACKENDS = {
     "managed": Traits("submitter.backends.vertex.managed:ManagedBackend", runs_by_itself=True, has_our_loop=False),
     "steered": Traits("submitter.backends.vertex.steered:SteeredBackend"),
     "packed": Traits("submitter.backends.packed.backend:PackedBackend", runs_by_itself=True),
+    "pieced": Traits("submitter.backends.vertex.pieced:PiecedBackend", runs_by_itself=True, has_our_loop=False),
 }
 
 
@@ -39,7 +40,7 @@ def traits_for(backend: BackendName, job: Job) -> Traits:
 
 
 def traits_of(run: Run) -> Traits:
-    return traits_for(run.backend, run.job)
+    return BACKENDS["pieced"] if run.is_pieced_together else traits_for(run.backend, run.job)
 
 
 def open_backend(traits: Traits, store: Store, listener: Listener) -> Backend:

@@ -5,11 +5,12 @@ import os
 import subprocess
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from submitter import clock
-from submitter.errors import InputError, SubmitError
-from submitter.history.store import Lease, Store
+from submitter.errors import InputError, Overtaken, SubmitError
+from submitter.history.store import JobStore, Lease, Store
 from submitter.job.model import Job
 from submitter.job.state import Run
 from submitter.listener import Listener
@@ -23,6 +24,7 @@ _CANCEL_WAIT = 600  # for a supervisor that is acting on a cancel
 _GRACE_SECONDS = 15  # that it has for ending its trials gently
 _HALT_PAUSE = 10
 _LEAVING_SECONDS = 5
+_HALTED_ALL_THE_SAME = "Its machines were told to stop. Once that is mended, cancel it again."
 
 
 class SupervisedBackend(ABC):
@@ -32,6 +34,8 @@ class SupervisedBackend(ABC):
     """How long `cancel` gives a supervisor to act, before it ends the machines by itself."""
     stuck_after: float = 15
     """And how long before it stops waiting for one that has not."""
+    watch_pause: float = 0.3
+    """Between looks at a job that another process supervises."""
 
     def __init__(self, store: Store, listener: Listener) -> None:
         self._store = store
@@ -49,6 +53,13 @@ class SupervisedBackend(ABC):
     def _halt(self, run: Run) -> None:
         """End the job's machines without its supervisor. It writes nothing, and a failure is only told."""
 
+    def _store_of(self, run: Run) -> JobStore:
+        return self._store
+
+    def _give_way(self, run: Run) -> None:
+        """Undo whatever this supervisor, whose view `run` is, started after another had taken its place."""
+        return
+
     def settle(self, job: Job) -> Job:
         return job
 
@@ -56,14 +67,14 @@ class SupervisedBackend(ABC):
         return None
 
     def _check_resumable(self, run: Run) -> None:
-        if self._store.is_cancel_requested(run.id):
+        if self._store_of(run).is_cancel_requested(run.id):
             return
         if run.unknown_keys:
             raise InputError(f"{run.id} uses {run.unknown_keys[0]}, which a later version of submit added. Upgrade.")
         read_secrets(run.job.secret_env)
 
     def _lease(self, run: Run) -> Lease | None:
-        return self._held.pop(run.id, None) or self._store.acquire(run.id)
+        return self._held.pop(run.id, None) or self._store_of(run).acquire(run.id)
 
     def submit(self, draft: Run) -> Run:
         run = self.prepared(draft)
@@ -71,7 +82,7 @@ class SupervisedBackend(ABC):
         if lease := self._lease(run):
             self._held[run.id] = lease
         run.state = "queued"
-        self._store.save(run)
+        self._store_of(run).save(run)
         return run
 
     @abstractmethod
@@ -79,15 +90,16 @@ class SupervisedBackend(ABC):
         """As `prepared`, for a search that is being extended."""
 
     def reopen(self, before: Run, longer: Run) -> Run:
-        run, lease = self.prepared_again(before, longer), self._await_lease(before)
+        run = self.prepared_again(before, longer)
+        store, lease = self._store_of(run), self._await_lease(run)
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(lease.release)
-            stored = self._store.get(run.id)
+            stored = store.get(run.id)
             if (stored.extensions, stored.ended) != (before.extensions, before.ended):
                 raise SubmitError(f"{run.id} was carried on by another process meanwhile, so nothing was changed.")
             run.trials = stored.trials  # with any that an interruption cut off
-            self._store.clear_cancel(run.id)
-            self._store.save(run)
+            store.clear_cancel(run.id)
+            store.save(run)
             cleanup.pop_all()
         self._held[run.id] = lease
         return run
@@ -121,41 +133,51 @@ class SupervisedBackend(ABC):
         if job.recurring.power_limit and not (limiter and limiter.limits):
             why = limiter.refusal if limiter else "Vertex does not permit it"
             self._listener.note(f"The power limit cannot be set ({why}), so only the batch size is tuned.")
-        return RecurringPlan(run, job.recurring, earlier_costs(run, self._store), limiter)
+        return RecurringPlan(run, job.recurring, earlier_costs(run, self._store.named(run.name)), limiter)
 
     def supervise(self, run: Run, lease: Lease) -> Run:
+        """The job has ended when it returns, unless another machine has taken it over."""
         from submitter.search.loop import Loop
 
+        store = self._store_of(run)
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(lease.release)
-            run = self._store.get(run.id)
+            run = store.get(run.id)
             if run.finished:
                 return run
             self._check_resumable(run)
             try:
                 plan = self._plan(run, cleanup)
                 runner = cleanup.enter_context(contextlib.closing(self.runner(run)))
-                return Loop(run, plan, runner, self._store, self._listener).run()
+                return Loop(run, plan, runner, store, self._listener).run()
+            except Overtaken:
+                self._listener.note("Another machine has taken the job over, so this one starts nothing more.")
             except (SubmitError, OSError) as error:
-                raise self._interruption(run.id, error) from error
+                raise self._interruption(run, error) from error
+        self._give_way(run)
+        return self.refresh(run)
 
-    def _interruption(self, run_id: str, error: Exception) -> SubmitError:
-        cause = str(error)
+    def take_over(self, run: Run, descriptors: Sequence[int]) -> Run:
+        """For the process that `detach` starts."""
+        return self.supervise(run, self._store_of(run).take_over(run.id, descriptors))
+
+    def _interruption(self, run: Run, error: Exception) -> SubmitError:
+        store, cause = self._store_of(run), str(error)
         if isinstance(error, OSError) and error.strerror:
             cause = f"{error.filename or self._store.home}: {error.strerror}."
         with contextlib.suppress(SubmitError):  # the record itself may be what failed
-            run = self._store.get(run_id)  # and not the loop's copy, which may hold a step that was never stored
+            run = store.get(run.id)  # and not the loop's copy, which may hold a step that was never stored
             run.reason = run.reason if run.finished else cause
-            self._store.save(run)
-        verb = "cancel" if self._store.is_cancel_requested(run_id) else "resume"
-        return SubmitError(f"{cause}\nThe job is interrupted. Carry on with: submit {verb} {run_id}")
+            store.save(run)
+        verb = "cancel" if self._store.is_cancel_requested(run.id) else "resume"
+        return SubmitError(f"{cause}\nThe job is interrupted. Carry on with: submit {verb} {run.id}")
 
     def follow(self, run: Run) -> Run:
-        if lease := self._lease(run):
-            return self.supervise(run, lease)
+        if (lease := self._lease(run)) and (run := self.supervise(run, lease)).finished:
+            return run
         while not (run := self.refresh(run)).finished and run.state != "interrupted":
             self._listener.update(run)
-            clock.sleep(0.3)
+            clock.sleep(self.watch_pause)
         self._listener.update(run)
         return run
 
@@ -172,33 +194,39 @@ class SupervisedBackend(ABC):
                     pass_fds=lease.descriptors,
                     start_new_session=True,
                 )
-            lease.release()
+            lease.hand_over()
         return self.refresh(run)
 
     def refresh(self, run: Run, *, usage: bool = False) -> Run:
-        is_supervised = self._store.is_leased(run.id)  # asked first: it may finish in between
-        run = self._store.get(run.id)
+        store = self._store_of(run)
+        is_supervised = store.is_leased(run.id)  # asked first: it may finish in between
+        run = store.get(run.id)
         if not run.finished and not is_supervised:
             run.state = "interrupted"
             if not self.trials_outlive_supervisor:  # these died with it, and will be run again
                 run.trials = [trial for trial in run.trials if trial.state != "running"]
         return run
 
-    def cancel(self, run: Run) -> Run:
+    def _lease_to_cancel(self, run: Run) -> Lease | None:
         try:
-            self._store.request_cancel(run.id)
+            return self._lease(run)
         except SubmitError as error:
             self._halt(run)
-            raise SubmitError(
-                f"{error}\nIts machines were told to stop. Once that is mended, cancel it again."
-            ) from error
+            raise SubmitError(f"{error}\n{_HALTED_ALL_THE_SAME}") from error
+
+    def cancel(self, run: Run) -> Run:
+        try:
+            self._store_of(run).request_cancel(run.id)
+        except SubmitError as error:
+            self._halt(run)
+            raise SubmitError(f"{error}\n{_HALTED_ALL_THE_SAME}") from error
         asked, pauses = clock.now(), clock.lengthening(0.1, 2)
         if not self.halt_after:
             self._halt(run)
             self._listener.note("Its machines were told to stop. Waiting for them to end; Ctrl-C does not undo that.")
         next_halt = asked + (self.halt_after or _HALT_PAUSE)
         while not (run := self.refresh(run)).finished:
-            if lease := self._lease(run):  # with no supervisor left, this process becomes one to finish the job
+            if lease := self._lease_to_cancel(run):  # with no supervisor left, this process becomes one to end the job
                 return self.supervise(run, lease)
             is_heeded = any(trial.ending for trial in run.trials)
             if clock.now() >= next_halt + (_GRACE_SECONDS if is_heeded else 0):

@@ -1,7 +1,7 @@
 from submitter.cli import options, terminal
 
 
-def command(job: options.JobName, project: options.Project = None, region: options.Region = None) -> None:
+def command(job: options.JobName, project: options.Project = None, region: options.AnyRegion = None) -> None:
     """End a job and all its trials."""
     from submitter import api
     from submitter.cli.watcher import Notes

@@ -47,7 +47,7 @@ def command(
     watts: Annotated[list[str] | None, typer.Option(metavar="[JOB=]N", help="What your own hardware draws.")] = None,
     price: Annotated[list[str] | None, typer.Option(metavar="[JOB=]USD", help="What an hour of it costs.")] = None,
     project: options.Project = None,
-    region: options.Region = None,
+    region: options.AnyRegion = None,
     json: options.Json = False,
 ) -> None:
     """Set runs side by side: time, energy and dollars."""

@@ -17,7 +17,7 @@ def command(
         bool, typer.Option("--as-submitted", help="Though the code has been edited, go on with the job's own copy.")
     ] = False,
     project: options.Project = None,
-    region: options.Region = None,
+    region: options.AnyRegion = None,
     yes: options.Yes = False,
     wait: options.Wait = None,
     json: options.Json = False,

@@ -14,7 +14,7 @@ def command(
     ] = None,
     trial: Annotated[int | None, typer.Option(metavar="N", help="Another trial than the best.")] = None,
     project: options.Project = None,
-    region: options.Region = None,
+    region: options.AnyRegion = None,
 ) -> None:
     """Download the best trial's model, and print its folder."""
     from submitter import api

@@ -11,7 +11,7 @@ def command(
     follow: Annotated[bool, typer.Option(help="Go on until the job ends.")] = True,
     trial: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only this trial's lines.")] = None,
     project: options.Project = None,
-    region: options.Region = None,
+    region: options.AnyRegion = None,
 ) -> None:
     """Print a job's log, and follow it."""
     from submitter import api

@@ -10,12 +10,12 @@ from typing import Annotated
 import typer
 
 from submitter import paths
-from submitter.cli import notebook, options, terminal
+from submitter.cli import notebook, options, schedule, terminal
 from submitter.errors import ConfigError, SubmitError
 
 VERBS = (
     "init", "validate", "preflight", "train", "status", "logs", "list", "cancel", "resume", "extend",
-    "fetch", "report", "convert", "setup", "build", "profile", "compare", "doctor", "simulate",
+    "fetch", "report", "delete", "convert", "setup", "build", "profile", "compare", "doctor", "simulate",
 )  # fmt: skip
 
 app = typer.Typer(
@@ -53,6 +53,7 @@ def _before_any_verb(
 
 for _verb in VERBS:
     app.command(_verb, cls=options.Verb)(importlib.import_module(f"submitter.cli.{_verb}").command)
+app.add_typer(schedule.app, name="schedule")
 app.add_typer(notebook.app, name="notebook")
 
 

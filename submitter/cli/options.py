@@ -1,6 +1,8 @@
 """Options that several verbs share."""
 
+import dataclasses
 import shlex
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,6 +12,7 @@ import typer.core
 
 from submitter.cli import terminal
 from submitter.errors import InputError
+from submitter.safe_text import masked, present_secrets
 
 if TYPE_CHECKING:
     from submitter.formats.config import Config
@@ -21,6 +24,7 @@ ConfigFile = Annotated[
 Backend = Annotated[str | None, typer.Option("--backend", metavar="NAME", help="local, docker or vertex.")]
 Project = Annotated[str | None, typer.Option("--project", metavar="ID", help="The Google Cloud project.")]
 Region = Annotated[str | None, typer.Option("--region", metavar="NAME", help="Default: us-central1.")]
+AnyRegion = Annotated[str | None, typer.Option("--region", metavar="NAME", help="Look only in this region.")]
 Image = Annotated[
     str | None, typer.Option("--image", metavar="URI", help="An image URI, or rapids, tensorflow or cpu.")
 ]
@@ -77,10 +81,17 @@ def show_notes(config: "Config") -> None:
         terminal.note(f"Note: {problem}")
 
 
-def find(job: str, project: str | None, region: str | None) -> "Run":
+def find(job: str, project: str | None, region: str | None, *, prefer_own: bool = False) -> "Run":
     from submitter import api
+    from submitter.cli.watcher import Notes
 
-    return api.find(job, project=project, region=region)
+    return api.find(job, project=project, region=region, prefer_own=prefer_own, listener=Notes())
+
+
+def with_the_command(config: "Config") -> "Config":
+    """For the job's provenance."""
+    typed = masked(shlex.join(["submit", *sys.argv[1:]]), present_secrets(config.job.secret_env))
+    return dataclasses.replace(config, typed=typed)
 
 
 def as_typed(**flags: object) -> str:

@@ -12,7 +12,7 @@ def command(
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: the job's id, with .html.")
     ] = None,
     project: options.Project = None,
-    region: options.Region = None,
+    region: options.AnyRegion = None,
 ) -> None:
     """Write a job's results as one HTML page."""
     from submitter import api

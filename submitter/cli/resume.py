@@ -9,7 +9,7 @@ def command(
     job: options.JobName,
     wait: Annotated[bool, typer.Option(help="Stay until the job ends.")] = True,
     project: options.Project = None,
-    region: options.Region = None,
+    region: options.AnyRegion = None,
     json: options.Json = False,
 ) -> None:
     """Carry on an interrupted job, or watch a running one."""

@@ -8,7 +8,7 @@ from submitter.cli import options, terminal
 def command(
     job: options.JobName,
     project: options.Project = None,
-    region: options.Region = None,
+    region: options.AnyRegion = None,
     json: options.Json = False,
     csv: Annotated[bool, typer.Option("--csv", help="Print the trials as CSV.")] = False,
 ) -> None:

@@ -1,34 +1,14 @@
 import contextlib
-import dataclasses
-import shlex
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from submitter.cli import options, terminal
+from submitter.cli import options, terminal, winner
 from submitter.errors import InputError
-from submitter.safe_text import masked, present_secrets
 
 if TYPE_CHECKING:
-    from submitter.formats.config import Config
     from submitter.job.state import Run
-
-
-def _winner(loaded: "Config | None", earlier: "Run", changes: dict[str, str], all_rows: bool) -> "Config":
-    from submitter.formats import load
-    from submitter.search.earlier_searches import winner_as_job
-
-    if not loaded and (tuning := [key for key in changes if key.startswith("search.")]):
-        raise InputError(f"--from-best is a single run, so it takes no {tuning[0]}. For a search, use --warm-start.")
-    if loaded:
-        return dataclasses.replace(
-            loaded, job=load.reload(winner_as_job(loaded.job, earlier, all_rows=all_rows), {}).job
-        )
-    # It runs where the search did, unless a flag says otherwise.
-    place = {} if "project" in changes else {"backend": earlier.backend}
-    return load.reload(winner_as_job(earlier.job, earlier, all_rows=all_rows), {"backend": "null"} | place | changes)
 
 
 def _compare_engines(run: "Run") -> None:
@@ -73,8 +53,10 @@ def command(
     changes = options.overrides(settings, backend=backend, project=project, region=region, image=image)
     loaded = options.read(config, changes, variables) if config else None
     if from_best:
-        search = api.status(options.find(from_best, project, region))
-        loaded = _winner(loaded, search, changes, all_rows)
+        search = api.status(
+            options.find(from_best, project or (loaded.job.project if loaded else None), region, prefer_own=True)
+        )
+        loaded = winner.config_for(loaded, search, changes, all_rows=all_rows, yes=yes or dry_run)
         code, data = api.changes_since(search, loaded.job, offline=dry_run)
         if code:
             terminal.note(f"Warning: the code differs from the search's: {'; '.join(code)}. This runs it as it is now.")
@@ -98,10 +80,13 @@ def command(
         terminal.note(quote(loaded.job, Record()).describe(loaded.job.project or "not given", build))
         terminal.say_json(body)
         return
-    earlier = api.status(options.find(warm_start, project, region)) if warm_start else None
-    typed = masked(shlex.join(["submit", *sys.argv[1:]]), present_secrets(loaded.job.secret_env))
+    earlier = (
+        api.status(options.find(warm_start, project or loaded.job.project, region, prefer_own=True))
+        if warm_start
+        else None
+    )
     with watching(yes=yes) as watcher:
-        run = api.submit(dataclasses.replace(loaded, typed=typed), wait=wait, warm_start=earlier, listener=watcher)
+        run = api.submit(options.with_the_command(loaded), wait=wait, warm_start=earlier, listener=watcher)
     views.conclude(run, json)
     if run.state == "succeeded" and not traits_of(run).is_rented:
         again = options.as_typed(

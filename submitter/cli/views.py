@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from submit_trainer.text.spreadsheets import spreadsheet_safe
-from submitter.advice import origins
+from submitter.advice import origins, whereabouts
 from submitter.backends.registry import console_link, traits_of
 from submitter.cli import terminal
 from submitter.cli.terminal import cell, say
@@ -52,6 +52,8 @@ def _run_as_json(run: Run, lessons: "Lessons | None") -> dict[str, Any]:
         "warning": run.tie_warning,
         "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(run.created)),
         "resource": run.resource,
+        "user": run.provenance.user,
+        "schedule": run.schedule and run.schedule.name,
         "spend_usd": run.spend_usd(time.time()),
         "recurring": lessons,
         "profile": run.profile,
@@ -65,7 +67,7 @@ def all_as_json(runs: Sequence[Run]) -> list[dict[str, Any]]:
 
 def as_json(run: Run) -> dict[str, Any]:
     """With its provenance, which would double the length of a list."""
-    return all_as_json([run])[0] | {"provenance": origins.as_json(run)}
+    return all_as_json([run])[0] | {"provenance": origins.as_json(run), "attempts": whereabouts.as_json(run)}
 
 
 def _names(run: Run) -> list[str]:
@@ -151,6 +153,8 @@ def summary(run: Run) -> None:
     if run.reason:
         is_about_the_program = run.state == "failed" and not run.job.metric and not is_rented
         say(f"Reason: {'the program ' if is_about_the_program else ''}{run.reason}")
+    for line in whereabouts.lines(run):
+        say(line)
     if is_rented and (run.trials or any(rental.started for rental in run.rentals)):
         spend = run.spend_usd(time.time())
         budget = f" of ${run.job.budget_usd:,.2f}" if run.job.budget_usd else ""

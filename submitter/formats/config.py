@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from submitter.errors import Problem
 from submitter.job.model import BackendName, Job
+from submitter.job.state import Run
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class Config:
     """The command that submits it, for the job's provenance."""
     file: str | None = None
     """Where it was read from."""
+    uploads_of: Run | None = None
+    """The run whose images and uploaded inputs it uses, in place of files that are on another machine."""
 
     def backend(self) -> tuple[BackendName, str]:
         """Where the job runs, and why. The environment has no say, so it never makes a run a paid one."""

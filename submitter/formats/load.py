@@ -10,8 +10,8 @@ from typing import Any, Protocol
 from submit_trainer.runtime import objects
 from submit_trainer.text.decoding import decode
 from submit_trainer.training import metrics
-from submitter.errors import ConfigError
-from submitter.formats import foreign, legacy, local_table, native, placeholders, text, vertex
+from submitter.errors import ConfigError, Problem
+from submitter.formats import extending, foreign, legacy, local_table, native, placeholders, text, vertex
 from submitter.formats.config import Config
 from submitter.formats.nodes import Node, Report
 from submitter.job import checks, hardware_checks
@@ -21,6 +21,7 @@ from submitter.job.findings import Finding
 from submitter.job.model import Job
 from submitter.job.program import DATA_FLAG, TRAINERS_PATHS, Trainer
 from submitter.job.space import walk
+from submitter.job.wire import SCHEDULE_LABEL
 from submitter.projects import checks as project_checks
 
 
@@ -34,8 +35,9 @@ class Dialect(Protocol):
 DIALECTS: dict[str, Dialect] = {"legacy": legacy, "vertex": vertex, "native": native}
 # While a key is invalid, the rules that read it would blame these neighbours instead.
 _READERS = {
-    "accelerator": ("machine", "args"),
-    "machine": ("accelerator",),
+    "accelerator": ("machine", "args", "fallback"),
+    "machine": ("accelerator", "fallback"),
+    "fallback": ("maxwait",),
     "command": ("args", "image", "search"),
     "image": ("args", "search"),
     "args": ("image", "search"),
@@ -50,32 +52,42 @@ def _clashes(job: Job) -> Iterator[Finding]:
         yield Finding(("output",), "clashes with baseOutputDirectory. Keep one of the two.")
     if job.spot and "strategy" in scheduling:
         yield Finding(("spot",), "clashes with scheduling.strategy. Keep one of the two.")
+    if "strategy" in scheduling and any(each.spot is not None for each in job.fallback):
+        yield Finding(("fallback",), "`spot` clashes with scheduling.strategy. Keep one of the two.")
     if job.budget_usd and scheduling.get("disableRetries") is False:
         yield Finding(("budget_usd",), "cannot be kept with retries on. Remove scheduling.disableRetries.")
     if "baseOutputDirectory" in job.vertex:
         yield Finding(("vertex", "baseOutputDirectory"), "every run of this config writes to this one folder.", False)
 
 
-def _anchored(job: Job, folder: Path) -> Job:
-    """The job with absolute local paths, so that it means the same from any working directory."""
+def _anchored(job: Job, tree: Node, file: Path, *, only_inherited: bool = False) -> Job:
+    """The job with absolute local paths, so that it means the same from any working directory.
 
-    def absolute(path: str | None) -> str | None:
-        if path is None or objects.is_in_cloud(path):
+    Each is relative to the file that it was written in, and one from a flag to the config itself.
+    """
+
+    def absolute(path: str | None, *key: str | int) -> str | None:
+        written = tree.problem("", key)
+        is_inherited = written.line is not None and written.source != tree.source
+        if path is None or objects.is_in_cloud(path) or (only_inherited and not is_inherited):
             return path
+        folder = (Path(written.source) if is_inherited else file).absolute().parent
         return os.path.normpath(folder / os.path.expanduser(path))
 
-    changes: dict[str, Any] = {key: absolute(getattr(job, key)) for key in ("requirements", "dockerfile", "output")}
-    changes["source"] = absolute(job.source)
-    changes["inputs"] = {name: absolute(location) for name, location in job.inputs.items()}
+    keys = ("requirements", "dockerfile", "output", "source")
+    changes: dict[str, Any] = {key: absolute(getattr(job, key), key) for key in keys}
+    changes["inputs"] = {name: absolute(location, "inputs", name) for name, location in job.inputs.items()}
+    for flag in TRAINERS_PATHS if isinstance(job.primary.program, Trainer) else (DATA_FLAG,):
+        if (data := flag_value(job.args, flag)) and flag in job.primary.program.inputs:
+            changes["args"] = with_flag(changes.get("args", job.args), flag, absolute(data, "args", 0) or data)
+    if only_inherited:
+        return job.model_copy(update=changes)
     for key in ("requirements", "dockerfile"):  # these may be named from the source folder too
         inside = job.source and getattr(job, key) and os.path.join(changes["source"], getattr(job, key))
         if inside and not os.path.exists(changes[key]) and os.path.exists(inside):
             changes[key] = inside
-    for flag in TRAINERS_PATHS if isinstance(job.primary.program, Trainer) else (DATA_FLAG,):
-        if (data := flag_value(job.args, flag)) and flag in job.primary.program.inputs:
-            changes["args"] = with_flag(changes.get("args", job.args), flag, absolute(data) or data)
     if not job.source and (job.dockerfile or (job.command and job.primary.program.is_built)):
-        changes["source"] = os.path.dirname(changes["dockerfile"]) if job.dockerfile else str(folder)
+        changes["source"] = os.path.dirname(changes["dockerfile"]) if job.dockerfile else str(file.absolute().parent)
     return job.model_copy(update=changes)
 
 
@@ -130,6 +142,8 @@ def _native_tree(root: Node, settings: Mapping[str, str], report: Report) -> tup
     name, dialect = next(entry for entry in DIALECTS.items() if entry[1].recognises(root))
     tree = dialect.translate(root, report)
     for key, value in settings.items():
+        if plain(key) == extending.KEY:
+            raise ConfigError([Problem("is read from the file, and cannot be set.", key, "--set")])
         flag = f"--{key}" if key in ("image", "project", "region", "backend") else "--set"
         tree = native.override(tree, key, _as_text(value) if key == "name" else value, flag)
     report.notes += [note for key, note in report.assumed.items() if key not in settings]
@@ -156,6 +170,7 @@ def load(
         what = "is empty" if not root.value else "should be a mapping of keys to values"
         raise ConfigError([root.problem(f"{what}. `submit init` writes an example.")])
     is_native = not legacy.recognises(root) and not vertex.recognises(root)
+    root = extending.with_parents(root, file) if is_native else root
     if not vertex.recognises(root) and (refusal := foreign.refusal(root, is_native=is_native)):
         raise ConfigError([root.problem(refusal)])
     filled = placeholders.fill(root, variables or {}, report)
@@ -170,7 +185,10 @@ def reload(job: Job, settings: Mapping[str, str], *, converting: bool = False) -
 
 def changed(job: Job, settings: Mapping[str, str]) -> Job:
     """A job that has run, with these settings. Its files need not be on this machine."""
-    return reload(job, settings, converting=True).job
+    ours = {key: value for key, value in job.labels.items() if key == SCHEDULE_LABEL}  # no config may have it
+    theirs = {key: value for key, value in job.labels.items() if key not in ours}
+    new = reload(job.model_copy(update={"labels": theirs}), settings, converting=True).job
+    return new.model_copy(update={"labels": new.labels | ours})
 
 
 def places_only(settings: Mapping[str, str]) -> Job:
@@ -195,9 +213,8 @@ def _finish(root: Node, file: Path, settings: Mapping[str, str], report: Report,
     job, broken = native.build(tree, later)
     if job:
         job = _with_goal(job)
-        job, findings = (
-            hardware_checks.without_retired(job) if converting else (_anchored(job, file.absolute().parent), [])
-        )
+        job = _anchored(job, tree, file, only_inherited=converting)
+        job, findings = hardware_checks.without_retired(job) if converting else (job, [])
         findings += [*checks.check(job), *_clashes(job), *([] if converting else _files(job))]
         _note_sorting(tree, job, report)
         if dialect != "native" and not job.image and not job.dockerfile:  # so its program is unknown

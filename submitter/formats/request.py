@@ -9,7 +9,7 @@ from submitter.job.launch import Launch, Resolved, TrialAttempt, launch, launch_
 from submitter.job.model import Job, Replicas
 from submitter.job.packing import Assignment
 from submitter.job.space import Parameter, Search, as_text
-from submitter.job.wire import RENTAL_LABEL, RUN_LABEL, TRIAL_LABEL, Body
+from submitter.job.wire import PLACE_LABEL, RECORD_LABEL, RECORD_VARIABLE, RENTAL_LABEL, RUN_LABEL, TRIAL_LABEL, Body
 
 _SCALES = {"linear": "UNIT_LINEAR_SCALE", "log": "UNIT_LOG_SCALE", "reverse_log": "UNIT_REVERSE_LOG_SCALE"}
 _ALGORITHMS = {"random": "RANDOM_SEARCH", "grid": "GRID_SEARCH"}
@@ -36,6 +36,8 @@ def _pool(pool: Replicas, plan: Launch, resolved: Resolved) -> Body:
     package = pool.package
     # Vertex would expand $(NAME) inside a secret.
     variables = plan.env | {name: value.replace("$(", "$$(") for name, value in resolved.secrets.items()}
+    if resolved.place and resolved.record_root:
+        variables[RECORD_VARIABLE] = resolved.record_root
     shared = _filled(args=plan.args, env=[{"name": name, "value": value} for name, value in variables.items()])
     spec = _filled(
         machineSpec=_filled(
@@ -124,6 +126,14 @@ def _tuning(search: Search, has_wrapper: bool) -> Body:
     )
 
 
+def place_labels(place: int) -> dict[str, str]:
+    return {PLACE_LABEL: str(place)} if place else {}
+
+
+def _labels(job: Job, resolved: Resolved, own: dict[str, str]) -> dict[str, str]:
+    return job.labels | own | place_labels(resolved.place) | ({RECORD_LABEL: "1"} if resolved.record_root else {})
+
+
 def render(job: Job, resolved: Resolved) -> Body:
     """A HyperparameterTuningJob if the job has a search, and a CustomJob if not."""
     if refusal := engines.refusal(job):
@@ -133,7 +143,7 @@ def render(job: Job, resolved: Resolved) -> Body:
     return _filled(
         displayName=job.name,
         **(_tuning(job.search, has_wrapper) | {"trialJobSpec": spec} if job.search else {"jobSpec": spec}),
-        labels=job.labels | ({RUN_LABEL: resolved.run_id} if resolved.run_id else {}),
+        labels=_labels(job, resolved, {RUN_LABEL: resolved.run_id} if resolved.run_id else {}),
         encryptionSpec=job.vertex.get("encryptionSpec"),
     )
 
@@ -148,7 +158,7 @@ def render_attempt(job: Job, resolved: Resolved, attempt: TrialAttempt) -> Body:
     return _filled(
         displayName=f"{job.name[:100]} trial {attempt.trial}",
         jobSpec=_job_spec(job, resolved, attempt),
-        labels=job.labels | attempt_labels(resolved.run_id, attempt),
+        labels=_labels(job, resolved, attempt_labels(resolved.run_id, attempt)),
         encryptionSpec=job.vertex.get("encryptionSpec"),
     )
 
@@ -165,6 +175,8 @@ def render_packed(job: Job, resolved: Resolved, assignment: Assignment, machines
     return _filled(
         displayName=job.name,
         jobSpec=_spec_of(job, pools, resolved, None),
-        labels=job.labels | rental_labels(resolved.run_id, assignment.rental),
+        labels=_labels(
+            job, resolved, {} if assignment.is_template else rental_labels(resolved.run_id, assignment.rental)
+        ),
         encryptionSpec=job.vertex.get("encryptionSpec"),
     )

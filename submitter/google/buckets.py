@@ -3,6 +3,8 @@
 import functools
 import hashlib
 import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from submitter.listener import Listener
 _HURRIED_SECONDS = 10
 _FINGERPRINT_SECONDS = 3
 _MOST_FINGERPRINTED = 5000
+_DELETES_AT_ONCE = 8
 
 
 def default_bucket(project: str, region: str) -> str:
@@ -114,6 +117,30 @@ def move(google: Google, folder: str, target: str) -> None:
         objects(google).delete(uri)
 
 
+def _rewrite(source: Any, target: Any) -> None:
+    """A plain copy of a large object to another region times out, so it goes in steps."""
+    token = None
+    while True:
+        step = functools.partial(target.rewrite, source, token=token, timeout=TIMEOUT, retry=None)
+        if not (token := retried(f"copy {source.name}", "storage", step)[0]):
+            return
+
+
+def copy(google: Google, folder: str, target: str) -> None:
+    """To a folder in any bucket. What is there already is passed over, so it is safe to do again."""
+    (_, prefix), (bucket, new_prefix) = split(folder + "/"), split(target + "/")
+    there = {(blob.name, blob.size, blob.crc32c) for blob in _listing(google, target + "/")}
+    for blob in _listing(google, folder + "/"):
+        name = new_prefix + blob.name.removeprefix(prefix)
+        if (name, blob.size, blob.crc32c) not in there:
+            _rewrite(blob, google.storage.bucket(bucket).blob(name))
+
+
+def sizes(google: Google, folder: str) -> dict[str, int]:
+    """Of every object in it, by URI."""
+    return {f"gs://{split(folder)[0]}/{blob.name}": blob.size or 0 for blob in _listing(google, folder + "/")}
+
+
 def fingerprint(google: Google, uri: str) -> str | None:
     """Of the names and checksums of what is at the URI. None if that cannot be told in a moment."""
     fixed = re.split(r"[*?\[]", uri)[0]
@@ -147,3 +174,9 @@ def download(google: Google, uri: str, folder: Path) -> None:
         if not blob.name.endswith("/"):
             path.parent.mkdir(parents=True, exist_ok=True)
             objects(google).download(f"gs://{bucket}/{blob.name}", path, functools.partial(_check_size, blob, path))
+
+
+def delete(google: Google, uris: Sequence[str]) -> None:
+    remove = objects(google).delete
+    with ThreadPoolExecutor(_DELETES_AT_ONCE) as pool:
+        list(pool.map(lambda uri: if_found(f"delete {uri}", "storage", lambda: remove(uri)), uris))

@@ -103,6 +103,12 @@ class Google:
         return CloudBuildClient(transport="rest", **self._options())
 
     @cached_property
+    def scheduler(self) -> Any:
+        from google.cloud.scheduler_v1 import CloudSchedulerClient
+
+        return CloudSchedulerClient(transport="rest", **self._options())
+
+    @cached_property
     def notebooks(self) -> Any:
         try:
             from google.cloud.notebooks_v2 import NotebookServiceClient

@@ -111,7 +111,7 @@ def await_listed(google: Google, collection: str, labels: Mapping[str, str], unt
     for pause in clock.lengthening(1, 8):
         last_look = clock.now() >= until
         if found := labelled(google, collection, labels):
-            return found[0]
+            return min(found, key=lambda remote: moment(remote.create_time) or 0)  # a clone has its labels too
         if last_look:
             break
         clock.sleep(pause)

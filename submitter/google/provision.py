@@ -1,7 +1,7 @@
 """The bucket and the image repository that a project needs. Only `submit setup` creates them."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from submit_trainer.runtime import objects
@@ -108,13 +108,16 @@ def _make_repository(google: Google, repository: str) -> str:
     return "was created"
 
 
-def setup(job: Job, project: str, *, dry_run: bool) -> Iterator[Resource]:
+def setup(job: Job, project: str, fallbacks: Sequence[Job] = (), *, dry_run: bool) -> Iterator[Resource]:
     """Each as it is done, so that a later failure does not hide it."""
     google, bucket, repository = Google(project, job.location), bucket_of(job, project), repository_of(job, project)
     planned = "would be created if missing"
     try:
         yield Resource("bucket", f"gs://{bucket}", planned if dry_run else _make_bucket(google, bucket))
         yield Resource("repository", repository, planned if dry_run else _make_repository(google, repository))
+        elsewhere = {bucket_of(each, project): Google(project, each.location) for each in fallbacks}
+        for name, there in ((name, there) for name, there in elsewhere.items() if name != bucket):
+            yield Resource("bucket", f"gs://{name}", planned if dry_run else _make_bucket(there, name))
     except ServiceError as error:
         if error.cause is not Cause.ROLE:
             raise

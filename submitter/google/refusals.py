@@ -13,6 +13,7 @@ ROLE_FOR = {
     "artifactregistry": "roles/artifactregistry.writer",
     "notebooks": "roles/notebooks.admin",
     "cloudbuild": "roles/cloudbuild.builds.editor",
+    "cloudscheduler": "roles/cloudscheduler.admin",
     "serviceusage": "roles/serviceusage.serviceUsageConsumer",
     "iam": "roles/iam.serviceAccountUser",
 }

@@ -9,14 +9,14 @@ from submitter.google.calls import ATTEMPTS, ServiceError, retried
 from submitter.google.clients import Google
 
 ABSENT = 0  # as a generation
-_SECONDS = 20
 
 
 class Versioned:
-    def __init__(self, google: Google, attempts: int = ATTEMPTS) -> None:
+    def __init__(self, google: Google, attempts: int = ATTEMPTS, seconds: float = 20) -> None:
         self._google = google
         self._attempts = attempts
-        self._objects = buckets.objects(google, attempts, _SECONDS)
+        self._seconds = seconds
+        self._objects = buckets.objects(google, attempts, seconds)
 
     def _blob(self, uri: str) -> Any:
         bucket, name = split(uri)
@@ -33,7 +33,7 @@ class Versioned:
     def generation(self, uri: str) -> int:
         blob = self._blob(uri)
         try:
-            retried(f"read {uri}", "storage", lambda: blob.reload(timeout=_SECONDS, retry=None), self._attempts)
+            retried(f"read {uri}", "storage", lambda: blob.reload(timeout=self._seconds, retry=None), self._attempts)
         except ServiceError as error:
             if error.status == 404:
                 return ABSENT
@@ -48,7 +48,7 @@ class Versioned:
         blob = self._blob(uri)
 
         def send() -> None:
-            options = {"if_generation_match": over, "timeout": _SECONDS, "retry": None}
+            options = {"if_generation_match": over, "timeout": self._seconds, "retry": None}
             blob.upload_from_file(io.BytesIO(content), size=len(content), **options)
 
         try:
@@ -71,11 +71,18 @@ class Versioned:
         names = [blob.name.rpartition("/")[2] for blob in self._objects.starting_with(f"{folder}/", 1)]
         return min(names, default=None)
 
-    def subfolders(self, folder: str) -> list[str]:
+    def delete_all(self, folder: str) -> None:
+        """In order of their names, so that what is left of a journal can still be read if this is cut off."""
+        for uri in sorted(buckets.sizes(self._google, folder)):
+            self.delete(uri)
+
+    def subfolders(self, folder: str, start: str = "") -> list[str]:
         bucket, prefix = split(f"{folder}/")
 
         def listed() -> list[str]:
-            pages = self._google.storage.list_blobs(bucket, prefix=prefix, delimiter="/", timeout=_SECONDS, retry=None)
+            pages = self._google.storage.list_blobs(
+                bucket, prefix=prefix + start, delimiter="/", timeout=self._seconds, retry=None
+            )
             list(pages)  # which gathers the prefixes
             return [name.removeprefix(prefix).rstrip("/") for name in sorted(pages.prefixes)]
 

@@ -15,7 +15,7 @@ from submitter.errors import SubmitError
 from submitter.google.versioned import ABSENT, Versioned
 
 SECONDS = 45  # that it lasts without its holder
-_RENEWAL_SECONDS = 10
+RENEWAL_SECONDS = 10
 _SECONDS_BETWEEN_WRITES = 1.1  # Storage takes one write a second to an object
 
 
@@ -67,15 +67,23 @@ class BucketLease:
     def take(self) -> bool:
         if not self._write(clock.now() + SECONDS):
             return False
-        threading.Thread(target=self._renew, daemon=True).start()
+        threading.Thread(target=self._keep_renewing, daemon=True).start()
         return True
 
-    def _renew(self) -> None:
-        while True:
-            clock.sleep(_RENEWAL_SECONDS)
-            with self._lock, contextlib.suppress(SubmitError):  # in an outage nobody else can take it either
-                if self._is_released or not self._write(clock.now() + SECONDS):
-                    return
+    def renew(self) -> bool:
+        """Returns whether there is any point in doing so again."""
+        with self._lock, contextlib.suppress(SubmitError):  # in an outage nobody else can take it either
+            return not self._is_released and self._write(clock.now() + SECONDS)
+        return True
+
+    def _keep_renewing(self) -> None:
+        clock.sleep(RENEWAL_SECONDS)
+        while self.renew():
+            clock.sleep(RENEWAL_SECONDS)
+
+    def hand_over(self) -> None:
+        with self._lock:
+            self._is_released = True
 
     def release(self) -> None:
         with self._lock, contextlib.suppress(SubmitError):  # it then runs out by itself

@@ -1,19 +1,23 @@
 """The store in a bucket. Each job has its own `record` folder, with a journal, a lease and any cancel request."""
 
+import contextlib
 import json
+import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from submit_trainer.runtime.reports import Report
 from submitter import clock
-from submitter.errors import SubmitError
+from submitter.errors import Overtaken, SubmitError
 from submitter.google.versioned import ABSENT, Versioned
 from submitter.history import bucket_lease, documents
 from submitter.history.bucket_lease import BucketLease
-from submitter.history.journal import Journal, Overtaken
+from submitter.history.journal import Journal
+from submitter.job import ids
 from submitter.job.state import Run, Trial
+from submitter.job.wire import ID_FORM
 
 _READS_AT_ONCE = 8
 
@@ -69,13 +73,31 @@ class BucketRecord:
             if journal.add(texts | {name: json.dumps(numbers) for name, numbers in lists.items()}, batches):
                 return
 
+    def save_if(self, run: Run, condition: Callable[[Run], bool]) -> bool:
+        """For one who holds no lease: written only if there is a record, and it is as the condition wants it."""
+        while True:
+            journal = self._written[run.id] = self._current(run.id)
+            stored = self._run_in(journal.texts, run.id)
+            if stored is None or not condition(stored):
+                return False
+            with contextlib.suppress(Overtaken):
+                if stored != run:
+                    self.save(run, *run.trials)
+                return True
+
+    def confirm(self, run_id: str) -> None:
+        """For the lease's holder. Raises Overtaken if it no longer is."""
+        self._written[run_id].confirm()
+
     def look_for(self, run_id: str) -> Run | None:
-        texts = self._reader(run_id).texts
+        return self._run_in(self._reader(run_id).texts, run_id)
+
+    def _run_in(self, texts: Mapping[str, str], run_id: str) -> Run | None:
         if not texts:
             return None
         try:
             run = documents.read_run({}, texts["job"], texts["run"], _in_order(texts, "trial/"))
-        except (ValueError, TypeError, LookupError) as error:
+        except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise SubmitError(f"cannot read the record in {self.uri(run_id, '')}: {error}") from error
         if run.id != run_id:
             raise SubmitError(f"{self.uri(run_id, '')} holds the record of another job.")
@@ -92,13 +114,25 @@ class BucketRecord:
             attachments = pool.map(journal.attachment, json.loads(journal.texts.get(name, "[]")))
             return [report for batches in attachments for report in documents.read_reports(batches[name])]
 
-    def newest(self, limit: int = -1) -> list[Run]:
+    def ids(self, start: str = "") -> list[str]:
+        """Of the folders, not all of which need hold a record."""
+        return [name for name in self._objects.subfolders(self._root, start) if re.fullmatch(ID_FORM, name)]
+
+    def ids_named(self, name: str) -> list[str]:
+        """Of the jobs that may have this name, as an id begins with a likeness of it."""
+        return [each for each in self.ids(f"{ids.slug(name)}-") if ids.slug_in(each) == ids.slug(name)]
+
+    def _newest_of(self, run_ids: Sequence[str]) -> list[Run]:
         with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
-            runs = filter(None, pool.map(self.look_for, self._objects.subfolders(self._root)))
-            return sorted(runs, key=lambda run: -run.created)[: None if limit < 0 else limit]
+            return sorted(filter(None, pool.map(self.look_for, run_ids)), key=lambda run: -run.created)
+
+    def newest(self, limit: int = -1) -> list[Run]:
+        return self._newest_of(self.ids())[: None if limit < 0 else limit]
 
     def named(self, name: str, limit: int = -1) -> list[Run]:
-        return [run for run in self.newest() if run.name == name][: None if limit < 0 else limit]
+        return [run for run in self._newest_of(self.ids_named(name)) if run.name == name][
+            : None if limit < 0 else limit
+        ]
 
     def _shut_out_earlier_writers(self, run_id: str) -> None:
         """An entry that changes nothing takes the number that an earlier holder would write next."""
@@ -134,8 +168,11 @@ class BucketRecord:
             return lease
         raise SubmitError(f"another process has taken the lease of {run_id}.")
 
+    def terms(self, run_id: str) -> bucket_lease.Terms:
+        return bucket_lease.read(self._objects, self.uri(run_id, "lease"))
+
     def is_leased(self, run_id: str) -> bool:
-        return bucket_lease.read(self._objects, self.uri(run_id, "lease")).is_running
+        return self.terms(run_id).is_running
 
     def request_cancel(self, run_id: str) -> None:
         self._objects.write(self.uri(run_id, "cancel"), b"", over=ABSENT)
@@ -145,3 +182,15 @@ class BucketRecord:
 
     def is_cancel_requested(self, run_id: str) -> bool:
         return self._objects.generation(self.uri(run_id, "cancel")) != ABSENT
+
+    def forget(self, run_id: str) -> None:
+        self._objects.delete_all(self.uri(run_id, "").rstrip("/"))
+        self._read.pop(run_id, None)
+        self._written.pop(run_id, None)
+
+    def mark_as_deleted(self, run_id: str) -> None:
+        """For a schedule's run, which would otherwise pass for one that has no record yet."""
+        self._objects.write(self.uri(run_id, "deleted"), b"", over=ABSENT)
+
+    def is_deleted(self, run_id: str) -> bool:
+        return self._objects.generation(self.uri(run_id, "deleted")) != ABSENT

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from submit_trainer.runtime.reports import Report
 from submitter.history import format1
+from submitter.job import packing
 from submitter.job.model import Job
 from submitter.job.state import Run, Trial
 
@@ -75,4 +76,8 @@ def read_run(columns: dict[str, Any], job: str, run: str, trials: Sequence[str])
     if "format" not in data:
         data = format1.upgraded_run(data, parsed)
     upgraded = [each if "format" in each else format1.upgraded_trial(each, data) for each in trial_data]
-    return _runs().validate_python(data | {"job": parsed, "unknown_keys": list(unknown_keys), "trials": upgraded})
+    whole = _runs().validate_python(data | {"job": parsed, "unknown_keys": list(unknown_keys), "trials": upgraded})
+    whole.trials = [trial for trial in whole.trials if not trial.is_void]
+    if whole.rentals and not whole.record_root:
+        whole.record_root = packing.record_root_of(whole.id, str(whole.output))
+    return whole

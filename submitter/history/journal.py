@@ -13,15 +13,11 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
-from submitter.errors import SubmitError
+from submitter.errors import Overtaken, SubmitError
 from submitter.google.versioned import ABSENT, Versioned
 
 _FORMAT = 1
 _LAST_NUMBER = 999_999_999
-
-
-class Overtaken(SubmitError):
-    """Another writer has added an entry, so this one may add no more."""
 
 
 def _base_of(number: int) -> int:
@@ -60,13 +56,21 @@ class Journal:
         self.texts.update(texts)
         self._changed_at.update(dict.fromkeys(texts, number))
 
-    def catch_up(self) -> None:
+    def _newest_number(self) -> int:
         name = self._objects.first_name(self._folder)
-        if name is None:
-            return
-        if not name[:9].isdecimal():
+        if name is not None and not name[:9].isdecimal():
             raise SubmitError(f"{self._folder}/{name} is no entry of a job's record. Move it away.")
-        numbers = [_LAST_NUMBER - int(name[:9])]
+        return 0 if name is None else _LAST_NUMBER - int(name[:9])
+
+    def _overtaken(self) -> Overtaken:
+        return Overtaken(f"another process has taken over the record in {self._folder}, so this one stops.")
+
+    def confirm(self) -> None:
+        if self._newest_number() > self.number:
+            raise self._overtaken()
+
+    def catch_up(self) -> None:
+        numbers = [self._newest_number()]
         while numbers[-1] > self.number:
             numbers.append(_base_of(numbers[-1]))
         for number in reversed(numbers[:-1]):
@@ -91,6 +95,6 @@ class Journal:
             return True
         there = self._entry(number)
         if there["writer"] != self._writer:
-            raise Overtaken(f"another process has taken over the record in {self._folder}, so this one stops.")
+            raise self._overtaken()
         self._take_in(number, there["texts"])
         return there == entry

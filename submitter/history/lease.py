@@ -23,6 +23,8 @@ class FileLease:
         while self.descriptors:
             os.close(self.descriptors.pop())
 
+    hand_over = release
+
 
 def acquire(folder: Path) -> FileLease | None:
     folder.mkdir(parents=True, exist_ok=True)

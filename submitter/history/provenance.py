@@ -51,15 +51,21 @@ def _local_fingerprint(location: str, pattern: str | None) -> str | None:
     return f"{'sizes-and-times' if is_large else 'sha256'}:{digest.hexdigest()}"
 
 
-def fingerprints(job: Job, remote: RemoteFingerprint) -> dict[str, str | None]:
+def remote_fingerprints(job: Job, remote: RemoteFingerprint) -> dict[str, str | None]:
     program, found = job.primary.program, {}
     for flag, location in program.inputs.items():
-        pattern = program.pattern_within(flag)
         if objects.is_in_cloud(location):
+            pattern = program.pattern_within(flag)
             found[flag] = remote(storage.join(location, pattern) if pattern else location)
-        else:
-            found[flag] = _local_fingerprint(location, pattern)
     return found
+
+
+def fingerprints(job: Job, remote: RemoteFingerprint) -> dict[str, str | None]:
+    program, in_cloud = job.primary.program, remote_fingerprints(job, remote)
+    return {
+        flag: in_cloud[flag] if flag in in_cloud else _local_fingerprint(location, program.pattern_within(flag))
+        for flag, location in program.inputs.items()
+    }
 
 
 def own_version() -> str:
@@ -117,6 +123,13 @@ def is_alike(earlier: Run, job: Job, now: Provenance, store: Store, *, uses_imag
         return not any(code_changes(earlier, job, store, (then.config_file, now.config_file)))
     except SubmitError:  # its copy of the code is gone
         return False
+
+
+def remote_data_changes(run: Run, job: Job, remote: RemoteFingerprint) -> list[str]:
+    """For a run whose local inputs are another machine's."""
+    then, locations = run.provenance.inputs, job.primary.program.inputs
+    now = remote_fingerprints(job, remote)
+    return [locations[flag] for flag, found in now.items() if found and then.get(flag) not in (found, None)]
 
 
 def data_changes(run: Run, job: Job, remote: RemoteFingerprint) -> list[str]:

@@ -1,10 +1,7 @@
 """The store on this machine: SQLite for the records, and files for leases and cancel requests."""
 
 import contextlib
-import re
-import secrets
 import sqlite3
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +9,7 @@ from typing import Any, TypeVar
 from submit_trainer.runtime.reports import Report
 from submitter import paths
 from submitter.errors import InputError, SubmitError
-from submitter.history import documents, lease
+from submitter.history import copies, documents, lease
 from submitter.job.state import Run, Trial
 
 T = TypeVar("T")
@@ -35,12 +32,6 @@ _MIGRATIONS = (
         "CREATE INDEX runs_by_name ON runs (name, created)",
     ),
 )
-
-
-def new_id(name: str) -> str:
-    """Unique, readable, and valid as a label's value and a folder's name."""
-    slug = re.sub(r"[^a-z0-9]+", "-", name.lower())[:32].strip("-") or "job"
-    return f"{slug}-{time.strftime('%m%d')}-{secrets.token_hex(4)}"
 
 
 class Record:
@@ -163,10 +154,18 @@ class Record:
                 trial.output = trial.output and new + trial.output.removeprefix(old)
         return run
 
+    def look_for(self, run_id: str) -> Run | None:
+        return next(iter(self._select("WHERE id = ?", run_id)), None)
+
     def get(self, run_id: str) -> Run:
-        for run in self._select("WHERE id = ?", run_id):
+        if run := self.look_for(run_id):
             return run
         raise SubmitError(f"{self._path} has no job {run_id}.")
+
+    def forget(self, run_id: str) -> None:
+        with self._writing() as db:
+            for table, column in (("reports", "run"), ("trials", "run"), ("runs", "id")):
+                db.execute(f"DELETE FROM {table} WHERE {column} = ?", (run_id,))
 
     def newest(self, limit: int = -1) -> list[Run]:
         return self._select("ORDER BY created DESC LIMIT ?", limit)
@@ -174,12 +173,23 @@ class Record:
     def named(self, name: str, limit: int = -1) -> list[Run]:
         return self._select("WHERE name = ? ORDER BY created DESC LIMIT ?", name, limit)
 
+    def resources(self) -> dict[str, str | None]:
+        """Of every run, by its id."""
+        return self._read(lambda db: dict(db.execute("SELECT id, resource FROM runs")))
+
+    def local_folders(self) -> list[Path]:
+        """All that hold jobs' files on this machine."""
+        query = "SELECT json_extract(data, '$.output') FROM runs"
+        outputs = self._read(lambda db: [Path(output) for (output,) in db.execute(query) if output])
+        return [self.home, *(path for path in outputs if path.is_absolute() and not path.is_relative_to(self.home))]
+
     def find(self, reference: str) -> Run | None:
         """By id, Vertex name or number, name (the newest wins), or unique prefix of an id."""
         number = "/" + reference.rpartition("/")[2]
         exact = self._select("WHERE id = ? OR substr(resource, ?) = ?", reference, -len(number), number)
-        # A name means a profile only where it has no real run.
-        if found := exact or sorted(self.named(reference, 20), key=lambda run: run.kind == "profile"):
+        # A name means a profile only where it has no real run, and a colleague's only where it has none of our own.
+        named = [] if exact else self.named(reference, 50)
+        if found := exact or sorted(named, key=lambda run: (run.kind == "profile", copies.is_adopted(run, self))):
             return found[0]
         found = self._select("WHERE substr(id, 1, ?) = ? LIMIT 6", len(reference), reference) if reference else []
         if len(found) > 1:

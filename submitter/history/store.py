@@ -18,6 +18,9 @@ class Lease(Protocol):
     def release(self) -> None:
         """This process lets go. A child that has taken over goes on holding it."""
 
+    def hand_over(self) -> None:
+        """As `release`, but it stays taken until the child that has its descriptors gets to it."""
+
 
 class LoopStore(Protocol):
     """The part of a store that the loop uses."""
@@ -34,21 +37,10 @@ class LoopStore(Protocol):
     def is_cancel_requested(self, run_id: str) -> bool: ...
 
 
-class Store(LoopStore, Protocol):
-    """Every failure is a SubmitError that names the place. What is read is the caller's own copy."""
-
-    home: Path
-    """This machine's folder for what is not a record: logs, snapshots and local outputs."""
-
-    def folder(self, run_id: str) -> Path:
-        """The job's own part of the home."""
+class JobStore(LoopStore, Protocol):
+    """The part that a job's supervisor uses."""
 
     def get(self, run_id: str) -> Run: ...
-
-    def newest(self, limit: int = -1) -> list[Run]: ...
-
-    def named(self, name: str, limit: int = -1) -> list[Run]:
-        """Newest first."""
 
     def acquire(self, run_id: str) -> Lease | None:
         """None if another holds it."""
@@ -62,3 +54,23 @@ class Store(LoopStore, Protocol):
 
     def clear_cancel(self, run_id: str) -> None:
         """For the lease's holder, who is carrying the job on."""
+
+
+class Store(JobStore, Protocol):
+    """Every failure is a SubmitError that names the place. What is read is the caller's own copy."""
+
+    home: Path
+    """This machine's folder for what is not a record: logs, snapshots and local outputs."""
+
+    def folder(self, run_id: str) -> Path:
+        """The job's own part of the home."""
+
+    def forget(self, run_id: str) -> None:
+        """Remove its record."""
+
+    def look_for(self, run_id: str) -> Run | None: ...
+
+    def newest(self, limit: int = -1) -> list[Run]: ...
+
+    def named(self, name: str, limit: int = -1) -> list[Run]:
+        """Newest first."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from submit_trainer.runtime.adapter.templates import names_in
-from submitter.job import engines, hardware, hardware_checks, packing, program_checks
+from submitter.job import engines, hardware, hardware_checks, packing, placements, program_checks
 from submitter.job.arguments import flag_value
 from submitter.job.fields import suggestion
 from submitter.job.findings import Finding, KeyPath, path_of, warning
@@ -203,7 +203,7 @@ def _engine(job: Job) -> Iterator[Finding]:
         yield warning(path, f"the machine has {gpus} GPU(s), so {fate}.")
 
 
-def check(job: Job) -> list[Finding]:
+def _of_one_placement(job: Job) -> list[Finding]:
     rules = (
         names,
         _labels,
@@ -215,3 +215,7 @@ def check(job: Job) -> list[Finding]:
         program_checks.check,
     )
     return list(dict.fromkeys(finding for rule in rules for finding in rule(job)))
+
+
+def check(job: Job) -> list[Finding]:
+    return [*_of_one_placement(job), *placements.findings(job, _of_one_placement)]

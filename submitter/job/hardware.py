@@ -7,6 +7,10 @@ _CAPABILITIES = {
     "K80": 37, "P100": 60, "P4": 61, "V100": 70, "T4": 75, "A100": 80, "A100_80GB": 80, "L4": 89,
     "H100": 90, "H100_MEGA": 90, "H200": 90, "B200": 100, "GB200": 100, "RTX_PRO_6000": 120,
 }  # fmt: skip
+BY_POWER = (
+    "K80", "P4", "P100", "T4", "L4", "V100", "A100", "A100_80GB", "RTX_PRO_6000", "H100", "H100_MEGA", "H200",
+    "B200", "GB200",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -192,3 +196,7 @@ def nearest_count(accelerator: str, count: int, machine: str = "") -> int:
     own = MACHINES[machine].gpus.get(accelerator, ()) if machine in MACHINES else ()
     counts = own or [n for other in MACHINES.values() for n in other.gpus.get(accelerator, ())]
     return min(counts, key=lambda n: (abs(n - count), -n), default=count)
+
+
+def regions_to_search(chosen: str | None, likeliest: str) -> list[str]:
+    return [chosen] if chosen else [likeliest, *sorted(REGIONS - {likeliest})]

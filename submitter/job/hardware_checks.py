@@ -9,6 +9,7 @@ from submitter.job.fields import suggestion
 from submitter.job.findings import Finding, path_of, warning
 from submitter.job.hardware import GPUS, MACHINES
 from submitter.job.model import Accelerator, Job
+from submitter.job.wire import REGION_FORM
 
 _DISKS = ("pd-ssd", "pd-standard", "hyperdisk-balanced")
 
@@ -79,7 +80,7 @@ def check(job: Job) -> Iterator[Finding]:
     region = job.location
     if re.fullmatch(r"[a-z]+-[a-z]+\d+-[a-z]", region):
         yield Finding(("region",), f"{region} is a zone. Use its region, {region[:-2]}.")
-    elif not re.fullmatch(r"[a-z]+(-[a-z]+)+\d+", region):
+    elif not re.fullmatch(REGION_FORM, region):
         yield Finding(
             ("region",),
             f"{region!r} is not a region such as us-central1.{suggestion(region, hardware.REGIONS)}",

@@ -28,6 +28,8 @@ class Resolved:
     images: Mapping[str, str] = field(default_factory=dict)
     inputs: Mapping[str, str] = field(default_factory=dict)
     secrets: Mapping[str, str] = field(default_factory=dict)
+    record_root: str | None = None  # where the run's record is shared
+    place: int = 0  # the number of the placement that it is for
     is_rehearsal: bool = False  # on the user's own machine, whatever hardware the job asks for
     wants_survey: bool = False  # preflight has the wrapper say what the program wrote
 

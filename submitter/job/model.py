@@ -14,6 +14,7 @@ from submitter.job.fields import ConfigModel, Lowered, Seconds, Texts, Whole, Wo
 from submitter.job.metrics import Metric
 from submitter.job.program import Program, resolve
 from submitter.job.space import Engine, Search, usable_name, usable_tag
+from submitter.job.wire import SCHEDULE_LABEL
 
 ROLES = ("primary", "workers", "servers", "evaluators")  # in the order of Vertex's worker pools
 DEFAULT_MACHINE = "n1-standard-4"
@@ -80,6 +81,7 @@ LowerCaseName = Annotated[str, BeforeValidator(lambda name: name.strip().lower()
 _BY_NAME = BeforeValidator(
     lambda value: None if lower(value) == "none" else value, json_schema_input_type=Accelerator | str | None
 )
+_BY_NAME_OR_NONE = BeforeValidator(lambda value: value, json_schema_input_type=Accelerator | str | None)
 _BY_SIZE = BeforeValidator(lambda value: value, json_schema_input_type=Disk | int | str | None)
 
 
@@ -175,6 +177,19 @@ class Recurring(ConfigModel):
         return self.default or self.sizes[(len(self.sizes) - 1) // 2]
 
 
+class Fallback(ConfigModel):
+    """Another placement, as changes to the job's own."""
+
+    region: LowerCaseName | None = None
+    machine: LowerCaseName | None = None
+    accelerator: Annotated[Accelerator | None, _BY_NAME_OR_NONE] = None
+    """As on the job; none leaves the job's own out."""
+    disk: Annotated[Disk | None, _BY_SIZE] = None
+    spot: bool | None = None
+    bucket: str | None = None
+    """Default: in another region, the one that `submit setup` makes there."""
+
+
 class Job(ConfigModel):
     """One training job, or a search over many."""
 
@@ -219,6 +234,10 @@ class Job(ConfigModel):
     timeout: Seconds | None = None
     """For each trial. Vertex's own default is 7 days."""
     spot: bool = False
+    fallback: Annotated[list[Fallback], BeforeValidator(listed)] = Field([], max_length=20)
+    """Where to go, in order, after a quota refusal, a stockout or `max_wait`."""
+    max_wait: Seconds | None = None
+    """For a machine, before the next placement."""
     backend: Annotated[BackendName | None, Lowered] = None
     project: str | None = None
     region: LowerCaseName | None = None
@@ -289,6 +308,8 @@ class Job(ConfigModel):
     @property
     def engine(self) -> Engine:
         """What would run it on Vertex."""
+        if SCHEDULE_LABEL in self.labels:  # nobody is there to steer it, and its machines must decide whether to train
+            return "packed"
         watched = self.recurring or self.search
         return watched.engine if watched else "managed"
 

@@ -15,22 +15,26 @@ _FOR_MISHAPS = 1800  # a restart, or an outage
 _LEAST_TIMEOUT = OVERHEAD_SECONDS + SHORTEST_TIMEOUT + WIND_DOWN_SECONDS
 
 
+def record_root_of(run_id: str, output: str) -> str:
+    """An output folder that the config fixes may be shared by jobs, so the record gets a folder inside it."""
+    return output.removesuffix(f"/{run_id}")
+
+
 @dataclass(frozen=True)
 class Assignment:
     """What a CustomJob's machines are told: where the job's record is, and which of its rentals they are."""
 
     root: str  # the folder that holds the job's own
     run_id: str
-    rental: int
+    rental: int  # 0 for a schedule's template, from which each firing makes a run of its own
 
-    @classmethod
-    def of(cls, run_id: str, output: str | None, rental: int) -> "Assignment":
-        """An output folder that the config fixes may be shared by jobs, so the record gets a folder inside it."""
-        return cls(str(output).removesuffix(f"/{run_id}"), run_id, rental)
+    @property
+    def is_template(self) -> bool:
+        return self.rental == 0
 
     @classmethod
     def from_text(cls, text: str) -> "Assignment":
-        found = re.fullmatch(r"(gs://.+)/([a-z0-9][-a-z0-9]*)/record,([1-9]\d{0,5})", text)
+        found = re.fullmatch(r"(gs://.+)/([a-z0-9][-a-z0-9]*)/record,(\d{1,6})", text)
         if found is None:
             raise InputError(f"{text[:200]!r} does not name a packed job's record.")
         return cls(found[1], found[2], int(found[3]))

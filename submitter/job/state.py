@@ -8,6 +8,7 @@ from pydantic import ConfigDict, InstanceOf, model_validator
 from pydantic.dataclasses import dataclass
 from pydantic_core import ArgsKwargs
 
+from submitter.job import hardware, placements
 from submitter.job.cost import OVERHEAD_SECONDS, in_steps
 from submitter.job.figures import Profile, TrialCost, Usage
 from submitter.job.model import DEFAULT_TIMEOUT, BackendName, Job
@@ -23,6 +24,7 @@ AttemptState = Literal[
     "stopping",  # told to stop
     "ended",  # and the trial with it
     "preempted",  # its machine was taken away
+    "unplaced",  # no machine was to be had, and the job has moved on to its next placement
     "lost",  # to a fault that was not the program's
 ]
 FINAL_STATES = ("succeeded", "failed", "cancelled")
@@ -59,6 +61,39 @@ class Placement:
         kind, count = (pool.accelerator.type, pool.accelerator.count) if pool.accelerator else (None, 0)
         return cls(job.location, pool.machine, kind, count, job.spot)
 
+    def describe(self) -> str:
+        gpus = f" + {self.accelerator_count} {hardware.short_name(self.accelerator)}" if self.accelerator else ""
+        return f"{self.machine}{gpus}{', Spot,' if self.spot else ''} in {self.region}"
+
+
+@dataclass(frozen=True, config=_STORED)
+class Place:
+    """One placement of a job that has a `fallback`, checked, priced and supplied before the job began."""
+
+    placement: Placement
+    hourly_usd: float | None
+    output: str | None
+    inputs: dict[str, str]
+    obstacle: str | None = None  # why it is known to be of no use, as a quota of 0 shows
+
+
+@dataclass(frozen=True, config=_STORED)
+class Move:
+    """A placement that a job gave up."""
+
+    place: int
+    reason: str
+    at: float
+    handle: str | None = None  # the Vertex job that it had there, if Vertex ran it by itself
+    billed_usd: float = 0.0  # for that job
+
+
+@dataclass(frozen=True, config=_STORED)
+class Schedule:
+    name: str
+    cron: str
+    time_zone: str
+
 
 @dataclass(frozen=True, config=_STORED)
 class Attempt:
@@ -75,7 +110,9 @@ class Attempt:
     billed_seconds: float = 0.0  # once it has ended
     usage: Usage | None = None
     ending: Ending | None = None  # why it was told to stop
-    reason: str | None = None  # why it was preempted or lost
+    reason: str | None = None  # why it was preempted, unplaced or lost
+    place: int = 0  # the number of its placement
+    is_leaving: bool = False  # it has waited too long for a machine, and is being ended
 
     @property
     def is_active(self) -> bool:
@@ -144,6 +181,11 @@ class Trial:
         return self.latest.ending.state if self.latest.ending and self.state == "running" else None
 
     @property
+    def is_void(self) -> bool:
+        """It was of a Vertex job that was given up, and the job's next placement numbers its trials afresh."""
+        return self.latest.state == "unplaced"
+
+    @property
     def has_verdict(self) -> bool:
         """Whether it has ended in a way that says something of its parameters."""
         return self.state != "running" and (self.state, self.reason) != (WITH_THE_JOB.state, WITH_THE_JOB.reason)
@@ -170,6 +212,7 @@ class Rental:
     ended: float | None = None
     has_loop_run: bool = False
     is_settled: bool = False  # its times are Vertex's own, and final
+    place: int = 0
 
     def machine_seconds(self, now: float) -> float:
         if self.started is None:
@@ -192,6 +235,7 @@ class Provenance:
     """What a job was made from, besides its config. None stands for what there was none of, or is not known."""
 
     version: str | None = None  # of submit
+    user: str | None = None  # who submitted it to Vertex
     submitted_with: str | None = None  # the command that was typed
     config_file: str | None = None
     code: str | None = None  # the digest of the source folder's snapshot
@@ -250,6 +294,13 @@ class Run:
     managed_trials: int = 0  # how many trials that job ran
     earlier_costs: list[TrialCost] = field(default_factory=list)  # for a packed recurring job, from its submitter
     rentals: list[Rental] = field(default_factory=list)
+    record_root: str | None = None  # the folder in a bucket under which its record is shared
+    places: list[Place] = field(default_factory=list)  # its own and its fallbacks, if it has any
+    place: int = 0  # the one that it is in. `placement`, `hourly_usd`, `output` and `inputs` are that one's
+    moves: list[Move] = field(default_factory=list)
+    leaving: str | None = None  # why a job that Vertex runs by itself is to give that one up
+    schedule: Schedule | None = None
+    is_pieced_together: bool = False  # from its trials' CustomJobs, as its record is on another machine alone
     provenance: Provenance = field(default_factory=Provenance)
     unknown_keys: list[str] = field(default_factory=list)  # of the config, that a later version stored
     profile: Profile | None = None
@@ -258,6 +309,14 @@ class Run:
     @property
     def name(self) -> str:
         return self.job.name
+
+    @property
+    def placed_job(self) -> Job:
+        """With the region and the machines of the placement that it is in."""
+        return placements.placed(self.job, self.place)
+
+    def hourly_usd_in(self, place: int) -> float | None:
+        return self.places[place].hourly_usd if self.places else self.hourly_usd
 
     @property
     def finished(self) -> bool:
@@ -270,7 +329,7 @@ class Run:
 
     @property
     def best(self) -> Trial | None:
-        return best_of(self.trials, self.job.sign)
+        return None if self.is_pieced_together else best_of(self.trials, self.job.sign)
 
     @property
     def metric_names(self) -> list[str]:
@@ -290,9 +349,10 @@ class Run:
         )
 
     @property
-    def tuning_jobs(self) -> dict[str, int | None]:
-        """The number of the tuning job that it began as, if any, which is of no one trial."""
-        return {self.tuning_job.rpartition("/")[2]: None} if self.tuning_job else {}
+    def earlier_jobs(self) -> dict[str, int | None]:
+        """The numbers of the managed jobs that it has left behind, each with its trial, if it is of just one."""
+        names = filter(None, (*(move.handle for move in self.moves), self.tuning_job))
+        return {name.rpartition("/")[2]: None if self.job.search else 1 for name in names}
 
     @property
     def trial_jobs(self) -> dict[str, int]:
@@ -308,9 +368,9 @@ class Run:
         """At list prices or their estimate. None off Vertex, or where the price is unknown."""
         if self.hourly_usd is None:
             return None
-        rented = sum(rental.machine_seconds(self.ended or now) for rental in self.rentals) * self.hourly_usd
         billed_apart = self.trials[: self.managed_trials] if self.rentals else self.trials
-        attempts = (attempt for trial in billed_apart for attempt in trial.attempts)
-        return (
-            rented + sum(each.seconds_to_bill(now) * (each.hourly_usd or self.hourly_usd) for each in attempts)
-        ) / 3600
+        attempts = [attempt for trial in billed_apart for attempt in trial.attempts]
+        periods = [(each.seconds_to_bill(now), each.hourly_usd) for each in attempts]
+        periods += [(each.machine_seconds(self.ended or now), self.hourly_usd_in(each.place)) for each in self.rentals]
+        running_usd = sum(seconds * (hourly_usd or self.hourly_usd) for seconds, hourly_usd in periods) / 3600
+        return running_usd + sum(move.billed_usd for move in self.moves)

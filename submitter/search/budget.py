@@ -20,11 +20,13 @@ def _hourly(run: Run) -> float | None:
     return cost.budgeted(run.hourly_usd, is_estimated=run.price_is_estimated)
 
 
-def _left(run: Run, hourly: float) -> float:
-    """Once every active attempt has been charged in full."""
-    attempts = [attempt for trial in run.trials for attempt in trial.attempts]
-    reserved = sum((attempt.timeout or 0) + cost.OVERHEAD_SECONDS for attempt in attempts if attempt.is_active)
-    return (run.job.budget_usd or 0) - (reserved + sum(attempt.billed_seconds for attempt in attempts)) * hourly / 3600
+def _left(run: Run) -> float:
+    """Once every active attempt has been charged in full, each at the price of its own placement."""
+    usd = sum(move.billed_usd for move in run.moves)
+    for attempt in (attempt for trial in run.trials for attempt in trial.attempts):
+        reserved = (attempt.timeout or 0) + cost.OVERHEAD_SECONDS if attempt.is_active else 0
+        usd += (reserved + attempt.billed_seconds) * (attempt.hourly_usd or run.hourly_usd or 0) / 3600
+    return (run.job.budget_usd or 0) - cost.budgeted(usd, is_estimated=run.price_is_estimated)
 
 
 def room(run: Run) -> float:
@@ -32,12 +34,12 @@ def room(run: Run) -> float:
     hourly = _hourly(run)
     if hourly is None or cost.budget_shares(run.job) is not None:
         return math.inf
-    return _left(run, hourly) / max(hourly, 1e-9) * 3600 - cost.OVERHEAD_SECONDS + cost.USUAL_START_UP
+    return _left(run) / max(hourly, 1e-9) * 3600 - cost.OVERHEAD_SECONDS + cost.USUAL_START_UP
 
 
 def _within_budget(trial: Trial, run: Run, hourly: float) -> float:
     """An equal share of what is left: among the trials to come or, with no count, among the free slots."""
-    job, left = run.job, _left(run, hourly)
+    job, left = run.job, _left(run)
     active = sum(other.latest.is_active for other in run.trials)
     least, whole = min(cost.SHORTEST_TIMEOUT, job.timeout or math.inf), cost.affordable_timeout(job, left, hourly, 1)
     if whole < least:

@@ -7,19 +7,21 @@ from typing import Any
 from submit_trainer.training import flags
 from submitter.errors import InputError
 from submitter.job import adapting, trainer_checks
-from submitter.job.arguments import as_word, with_flag
+from submitter.job.arguments import as_word, flag_value, with_flag
 from submitter.job.launch import tuned_flags
 from submitter.job.model import Job
 from submitter.job.program import Trainer
 from submitter.job.space import Point, walk
 from submitter.job.state import Forerunner, Run
+from submitter.job.wire import SCHEDULE_LABEL
 from submitter.listener import Listener
 from submitter.search.curves import Curves
 
+_JOB_DIR = "--job-dir"
 # Where a job runs, and for how long, does not change the value that a point gets.
 _NO_BEARING = {
     "name", "search", "timeout", "budget_usd", "backend", "project", "region", "bucket", "repository", "output",
-    "labels", "service_account", "spot", "builder", "machine", "disk",
+    "labels", "service_account", "spot", "builder", "machine", "disk", "fallback", "max_wait",
 }  # fmt: skip
 
 
@@ -98,6 +100,16 @@ def _for_the_trainer(job: Job, all_rows: bool) -> list[str]:
     return [*words, *(["--all-rows"] if all_rows and "--all-rows" not in job.primary.args else [])]
 
 
+def _with_a_folder_of_its_own(job: Job, earlier: Job) -> dict[str, Any]:
+    """A folder that the config fixes holds the search's results. The winner gets one beside it."""
+    fixed = job.vertex.get("baseOutputDirectory")
+    if not fixed or fixed != earlier.vertex.get("baseOutputDirectory"):
+        return {}
+    bucket, _, inside = fixed["outputUriPrefix"].removeprefix("gs://").strip("/").partition("/")
+    rest = {key: value for key, value in job.vertex.items() if key != "baseOutputDirectory"}
+    return {"vertex": rest, "output": f"gs://{bucket}/{inside.rpartition('/')[0]}".rstrip("/")}
+
+
 def winner_as_job(job: Job, earlier: Run, *, all_rows: bool = False) -> Job:
     """The job as a single run, with the earlier search's best parameters as fixed flags."""
     best = earlier.best
@@ -107,11 +119,14 @@ def winner_as_job(job: Job, earlier: Run, *, all_rows: bool = False) -> Job:
     if any(adapting.needs(each, each.primary) for each in (job, earlier.job)):  # the wrapper must place them again
         tuned, changes = {}, _as_fixed(job, earlier.job, best.parameters)
 
-    more = _for_the_trainer(job, all_rows)
+    more, earlier_job_dir = _for_the_trainer(job, all_rows), flag_value(earlier.job.primary.args, _JOB_DIR)
+    changes |= _with_a_folder_of_its_own(job, earlier.job)
 
     def fixed(args: list[str]) -> list[str]:
         for flag, value in tuned.items():
             args = with_flag(args, flag, value)
+        if earlier_job_dir and "$(" not in earlier_job_dir and flag_value(args, _JOB_DIR) == earlier_job_dir:
+            args = with_flag(args, _JOB_DIR, "$(AIP_MODEL_DIR)")
         return [*args, *more]
 
     own = {
@@ -122,6 +137,7 @@ def winner_as_job(job: Job, earlier: Run, *, all_rows: bool = False) -> Job:
     changes |= {
         "args": fixed(job.args),
         "pools": job.pools.model_copy(update=own),
+        "labels": {key: value for key, value in job.labels.items() if key != SCHEDULE_LABEL},
         "search": None,
         "recurring": None,
     }

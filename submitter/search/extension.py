@@ -28,6 +28,7 @@ class Request:
     trials: int | None = None
     time: float | str | None = None
     settings: Mapping[str, str] = field(default_factory=dict)
+    has_its_code: bool = True  # on this machine
 
     @property
     def seconds(self) -> float | None:
@@ -103,6 +104,8 @@ def _engine(run: Run, request: Request) -> dict[str, str]:
         raise refusal(run, f"this machine has no record of the code and the data that {run.id} ran with.")
     if not _is_managed(run) or request.sets("search.engine"):
         return {}
+    if not request.has_its_code and run.job.built_images():  # no image with our loop can be built here
+        return {"search.engine": "steered"}
     if engines.usable(run.job) == ["managed"]:
         raise InputError(
             "Vertex cannot add trials to a tuning job, and our own loop needs our wrapper in the image, which "

@@ -1,7 +1,7 @@
 """What the runs of a recurring job have shown so far, and what they saved against the default size."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypedDict
 
@@ -30,7 +30,7 @@ class Lessons(TypedDict):
 
 def _kind(run: Run) -> Hashable:
     """Runs of one kind have costs that compare."""
-    rules, pool = run.job.recurring, run.job.primary
+    rules, pool = run.job.recurring, run.placed_job.primary
     goal = rules and (rules.flag, rules.metric, rules.target, rules.eta)
     return run.backend, pool.machine, pool.accelerator, goal
 
@@ -39,9 +39,9 @@ def _teaches(run: Run) -> bool:
     return run.state == "succeeded" and run.kind == "training"
 
 
-def earlier_costs(run: Run, store: Store) -> list[TrialCost]:
+def earlier_costs(run: Run, namesakes: Iterable[Run]) -> list[TrialCost]:
     """Of the finished runs of this job whose costs compare with this one's, oldest first."""
-    earlier = (other for other in reversed(store.named(run.name)) if other.created < run.created)
+    earlier = sorted((other for other in namesakes if other.created < run.created), key=lambda other: other.created)
     return costs_of([other for other in earlier if _teaches(other) and _kind(other) == _kind(run)])
 
 

@@ -11,6 +11,7 @@ from submit_trainer.runtime.reports import Report, Tally
 from submitter import clock
 from submitter.errors import SubmitError
 from submitter.history.store import LoopStore
+from submitter.job import moving
 from submitter.job.state import WITH_THE_JOB, Attempt, AttemptState, Ending, JobState, Run, Trial, next_trial_id
 from submitter.listener import Listener
 from submitter.search import budget, verdicts
@@ -19,6 +20,7 @@ from submitter.search.runner import (
     Blocked,
     Busy,
     Exit,
+    NoRoom,
     Progress,
     Refused,
     Runner,
@@ -49,9 +51,17 @@ class _Watch:
 
 def _task(trial: Trial) -> Task:
     attempt = trial.latest
-    is_stopping = attempt.state == "stopping"
     return Task(
-        trial.id, attempt.number, trial.parameters, attempt.timeout, attempt.started, attempt.handle, is_stopping
+        trial.id,
+        attempt.number,
+        trial.parameters,
+        attempt.timeout,
+        attempt.started,
+        attempt.handle,
+        is_stopping=attempt.state == "stopping",
+        place=attempt.place,
+        earlier_place=trial.attempts[-2:][0].place,
+        is_leaving=attempt.is_leaving,
     )
 
 
@@ -159,6 +169,7 @@ class Loop:
         run, waiting = self._run, trial.latest
         try:
             timeout = budget.timeout_for(trial, run)
+            _change_attempt(trial, place=run.place)
             self._runner.prepare(_task(trial))
             terms = {"placement": run.placement, "hourly_usd": run.hourly_usd, "timeout": timeout}
             _change_attempt(trial, state="starting", started=clock.now(), **terms)
@@ -173,7 +184,12 @@ class Loop:
             self._attach(trial, started)
 
     def _not_started(self, trial: Trial, obstacle: Exception) -> None:
-        if isinstance(obstacle, Busy):
+        # Quota that our own attempts hold will come free.
+        is_ours = any(other.latest.place == self._run.place for other in self._active())
+        if isinstance(obstacle, NoRoom) and moving.can_move(self._run) and not is_ours:
+            self._move_on(obstacle.refusal)
+            self._save(trial)
+        elif isinstance(obstacle, Busy):
             self._wait_to_start(trial, obstacle)
         elif isinstance(obstacle, Blocked):
             self._block(str(obstacle))
@@ -183,6 +199,11 @@ class Loop:
             self._finish(trial, Ending("failed", str(obstacle)))
         else:
             self._ending = ("succeeded", str(obstacle))
+
+    def _move_on(self, reason: str) -> None:
+        """For the attempts to come. Those that have a machine keep it."""
+        self._listener.note(moving.move_on(self._run, reason, clock.now()))
+        self._next_start, self._stuck_since = 0.0, None
 
     def _wait_to_start(self, trial: Trial, busy: Busy) -> None:
         now = clock.now()
@@ -272,8 +293,16 @@ class Loop:
             self._conclude(trial, seen, progress.exit, reports)
         elif not trial.ending and (ending := self._plan.judge(trial, seen, self._run.trials)):
             self._stop(trial, ending, reports)
+        elif progress.queued_seconds and self._has_waited_too_long(trial.latest, progress.queued_seconds):
+            _change_attempt(trial, is_leaving=True)
+            self._save(trial, reports)
         elif reports or before != (trial.usage, trial.reason, trial.warning):
             self._save(trial, reports)
+
+    def _has_waited_too_long(self, attempt: Attempt, seconds: float) -> bool:
+        may_leave = attempt.state == "running" and not attempt.is_leaving
+        has_a_next = moving.next_place(self._run, attempt.place) is not None
+        return may_leave and has_a_next and moving.is_overdue(self._run, seconds)
 
     def _give_up_if_stuck(self) -> None:
         watches = [self._watch(trial) for trial in self._active()]
@@ -318,12 +347,16 @@ class Loop:
         # `cancel` ends machines by itself, so it may have been quicker than this loop.
         is_cancelled = self._store.is_cancel_requested(self._run.id)
         asked = trial.latest.ending or (WITH_THE_JOB if is_cancelled else None)
-        ending = verdicts.ending_of(job, trial, seen.reports, end, asked)
+        shortage = None if asked else verdicts.reason_to_move(self._run, trial.latest, end)
+        ending = None if shortage else verdicts.ending_of(job, trial, seen.reports, end, asked)
         if ending is None:
             if reports:  # they belong to this attempt, so they go before the next one is made
                 self._save(trial, reports)
             _change_attempt(trial, billed_seconds=end.billed_seconds)
-            self._retry(trial, "preempted" if end.outcome == "preempted" else "lost", end.error)
+            if shortage and trial.latest.place == self._run.place:
+                self._move_on(shortage)
+            state: AttemptState = "unplaced" if shortage else "preempted" if end.outcome == "preempted" else "lost"
+            self._retry(trial, state, shortage or end.error)
             if end.outcome == "blocked":
                 self._block(str(end.error))
             return

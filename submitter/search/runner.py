@@ -22,6 +22,9 @@ class Task(TrialAttempt):
     started: float | None = None
     handle: str | None = None
     is_stopping: bool = False
+    place: int = 0
+    earlier_place: int = 0  # that of the trial's attempt before, where its checkpoints are
+    is_leaving: bool = False  # it is to be ended, for having no machine
 
     @property
     def key(self) -> Key:
@@ -34,6 +37,14 @@ class Busy(Exception):
     def __init__(self, cause: str, patience: int = 3600) -> None:
         super().__init__(cause)
         self.patience = patience
+
+
+class NoRoom(Busy):
+    """The placement's quota is why, so another may do."""
+
+    def __init__(self, cause: str, refusal: str) -> None:
+        super().__init__(cause)
+        self.refusal = refusal  # without the advice
 
 
 class Blocked(Exception):
@@ -80,6 +91,7 @@ class Exit:
     tail: str = ""  # its last log lines, each after a line break
     billed_seconds: float = 0.0
     silence: str | None = None  # why the wrapper found no value, if it was to read one
+    stockout: str | None = None  # the service's words, if it had no such machine, or took it back
 
 
 @dataclass(frozen=True)
@@ -90,6 +102,7 @@ class Progress:
     pace: Pace | None = None
     seconds: float = 0.0  # that the program has run, without any wait for its machine
     waiting: str | None = None  # why it has no machine yet
+    queued_seconds: float | None = None  # for which it has had none
     warning: str | None = None  # a reason to doubt its result
 
 

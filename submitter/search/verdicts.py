@@ -1,8 +1,9 @@
 """What an attempt's exit means for its trial. What it really did outranks what we asked of it."""
 
 from submit_trainer.runtime.reports import Tally
+from submitter.job import moving
 from submitter.job.model import Job
-from submitter.job.state import Curve, Ending, Trial
+from submitter.job.state import Attempt, Curve, Ending, Run, Trial
 from submitter.search.runner import Exit
 
 MOST_PREEMPTIONS = 4
@@ -28,6 +29,13 @@ def _of_a_success(job: Job, trial: Trial, reports: Tally, end: Exit) -> Ending:
         advice = "" if others or job.primary.program.is_trainer else " `submit preflight` shows how else to read it."
         return Ending("failed", f"never reported {job.metric!r}{instead}{advice}{end.tail}")
     return Ending("succeeded")
+
+
+def reason_to_move(run: Run, attempt: Attempt, end: Exit) -> str | None:
+    """Why the trial's next attempt should be in a later placement, if it should."""
+    if moving.next_place(run, attempt.place) is None:
+        return None
+    return end.stockout or (moving.too_long(run) if attempt.is_leaving and end.outcome == "halted" else None)
 
 
 def ending_of(job: Job, trial: Trial, reports: Tally, end: Exit, asked: Ending | None) -> Ending | None:

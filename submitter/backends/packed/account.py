@@ -5,17 +5,20 @@ from typing import Any
 
 from submitter.backends.vertex import billing, endings
 from submitter.google import jobs
+from submitter.job import moving
 from submitter.job.state import WITH_THE_JOB, JobState, Rental, Run
 
+SKIPPED = "it was skipped, as its schedule had fired twice, or the run before it was still going."
 _ARRIVING_SECONDS = 2 * jobs.LISTING_SECONDS
 
 
-def _as_billed(rental: Rental, remote: Any | None, now: float, last_sign: float) -> Rental:
+def _as_billed(rental: Rental, remote: Any | None, now: float, last_sign: float, *, was_left: bool) -> Rental:
     """`last_sign` stands in for the end of a CustomJob that was deleted."""
     if remote is None:
         return replace(rental, ended=rental.ended or last_sign, is_settled=True) if rental.handle else rental
     end = (jobs.moment(remote.end_time) or now) if jobs.has_ended(remote) else None
-    started = None if jobs.state_of(remote) == "QUEUED" else billing.start_of(remote, end or now)
+    is_free = jobs.state_of(remote) == "QUEUED" or billing.never_had_a_machine(remote, was_left=was_left)
+    started = None if is_free else billing.start_of(remote, end or now)
     return replace(rental, handle=remote.name, started=started, ended=end, is_settled=end is not None)
 
 
@@ -32,15 +35,20 @@ def _without_a_custom_job(run: Run, now: float) -> tuple[JobState, str | None]:
 
 def _after_its_custom_job(run: Run, remote: Any, now: float) -> tuple[JobState, str | None]:
     """The machines have gone, and the loop has not ended the job."""
+    if moving.can_move(run) and (shortage := run.leaving or endings.stockout(remote)):
+        run.leaving = shortage
+        return "interrupted", shortage
+    if jobs.state_of(remote) == "SUCCEEDED" and run.schedule and not run.rentals[-1].has_loop_run:
+        return "cancelled", SKIPPED
     if endings.timed_out(remote):
         return "interrupted", "its CustomJob reached its timeout."
     if jobs.state_of(remote) == "CANCELLED":
         return "cancelled", None
     if run.reason:  # the loop's own last word
         return "interrupted", run.reason
-    if endings.awaits_cause(remote, now, now):
-        return "running", None
-    cause = endings.failure_reason(run.job, remote)
+    if endings.awaits_cause(remote, now):
+        return "running" if remote.start_time else "queued", None
+    cause = endings.failure_reason(run.placed_job, remote)
     if run.trials or any(rental.has_loop_run for rental in run.rentals) or endings.lost_its_machine(remote):
         return "interrupted", f"its CustomJob ended early: {cause}"
     return "failed", f"its CustomJob ended before our loop began, and `submit logs {run.id}` may say why: {cause}"
@@ -49,7 +57,7 @@ def _after_its_custom_job(run: Run, remote: Any, now: float) -> tuple[JobState, 
 def correct(run: Run, remote: Any | None, now: float, *, is_cancelled: bool) -> None:
     moments = (moment for trial in run.trials for moment in (trial.started, trial.ended) if moment)
     last_sign = run.ended or max(moments, default=run.rentals[-1].created)
-    rental = run.rentals[-1] = _as_billed(run.rentals[-1], remote, now, last_sign)
+    rental = run.rentals[-1] = _as_billed(run.rentals[-1], remote, now, last_sign, was_left=bool(run.leaving))
     run.resource = rental.handle or run.resource
     if run.finished:
         return

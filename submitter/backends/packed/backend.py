@@ -1,33 +1,28 @@
 """The submitter's side of a packed job. The record is in the bucket, and the one on this machine is a copy of it."""
 
 import contextlib
-import functools
+import copy
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from submit_trainer.runtime.environment import PACKED_FLAG
 from submitter import clock
 from submitter.backends.packed import account
-from submitter.backends.vertex import creation, preparation, reopening
-from submitter.backends.vertex.base import VertexBackend
-from submitter.backends.vertex.waiting import Waits
+from submitter.backends.vertex import belongings, creation, preparation, reopening
+from submitter.backends.vertex.self_running import SelfRunningBackend
 from submitter.errors import InputError, SubmitError
 from submitter.formats import prices
 from submitter.formats.request import render_packed, rental_labels
 from submitter.google import jobs, logs
-from submitter.google.calls import ATTEMPTS, ServiceError, patiently
-from submitter.google.clients import Google
-from submitter.google.versioned import Versioned
-from submitter.history import bucket_lease
+from submitter.google.calls import ServiceError, patiently
+from submitter.history import bucket_lease, copies
 from submitter.history.bucket_record import BucketRecord
 from submitter.history.store import Lease, Store
-from submitter.job import cost, packing, remainder
-from submitter.job.arguments import flag_value
+from submitter.job import cost, ids, moving, packing, placements, remainder
 from submitter.job.log_line import LogLine
 from submitter.job.packing import Assignment
 from submitter.job.state import Rental, Run
-from submitter.job.wire import RUN_LABEL
+from submitter.job.wire import RENTAL_LABEL, RUN_LABEL
 from submitter.listener import Listener
 from submitter.safe_text import masked, present_secrets
 
@@ -36,37 +31,36 @@ _LEAVING_SECONDS = 180
 
 
 def _assignment(run: Run) -> Assignment:
-    return Assignment.of(run.id, run.output, len(run.rentals))
+    return Assignment(str(run.record_root), run.id, len(run.rentals))
 
 
-def _next_rental(run: Run) -> Rental:
-    job, trials, now = remainder.job_left(run), remainder.trials_left(run), clock.now()
+def next_rental(run: Run) -> Rental:
+    job, trials, now = placements.placed(remainder.job_left(run), run.place), remainder.trials_left(run), clock.now()
     spent = run.spend_usd(now) if run.rentals or run.managed_trials else 0.0
     timeout = packing.job_timeout(job, cost.rate(job, prices.load()), trials=trials, spent_usd=spent or 0.0)
-    return Rental(packing.machines(job), timeout, now, is_cut_by_budget=timeout < packing.needed_seconds(job, trials))
+    is_cut = timeout < packing.needed_seconds(job, trials)
+    return Rental(packing.machines(job), timeout, now, is_cut_by_budget=is_cut, place=run.place)
 
 
-def _as_recorded(bucket: BucketRecord, expected: Assignment) -> Run:
-    """Whoever can write in the bucket wrote it, so it must not turn into a job of another kind, or in another place."""
-    run = bucket.get(expected.run_id)
-    if run.backend != "vertex" or not run.job.packed or not run.rentals or _assignment(run).root != expected.root:
-        raise SubmitError(f"{expected.record} is not the record of a packed job that is kept there.")
-    return run
+def _belongs_to(remote: Any, run: Run) -> bool:
+    """A schedule's firing is sent before its run has an id."""
+    return bool(remote.labels.get(RUN_LABEL, ids.derived_id(run.name, remote.name)) == run.id)
 
 
-class PackedBackend(VertexBackend):
+class PackedBackend(SelfRunningBackend):
     def __init__(self, store: Store, listener: Listener) -> None:
         super().__init__(store, listener)
         self._buckets: dict[str, BucketRecord] = {}
-        self._waits: dict[str, Waits] = {}
 
-    def _new_bucket(self, run: Run, attempts: int = ATTEMPTS) -> BucketRecord:
-        return BucketRecord(Versioned(self.connect(run), attempts), _assignment(run).root, self._store.home)
-
-    def _recorded(self, run: Run) -> Run:
-        if run.id not in self._buckets:
-            self._buckets[run.id] = self._new_bucket(run)
-        return _as_recorded(self._buckets[run.id], _assignment(run))
+    def _recorded(self, run: Run, bucket: BucketRecord | None = None) -> Run:
+        """A schedule's firing has no record until its first machine starts."""
+        records = self.records(run)
+        stored = records.read(run.id, bucket or self._buckets.setdefault(run.id, records.bucket()))
+        if stored is None and not (run.schedule and not run.rentals[0].has_loop_run):
+            raise SubmitError(f"{run.record_root} has no job {run.id}.")
+        if stored:
+            copies.check_same(run, stored)
+        return stored or copy.deepcopy(run)
 
     def _keep_a_copy(self, run: Run, before: Run | None = None) -> Run:
         old = {trial.id: trial for trial in before.trials} if before else {}
@@ -79,14 +73,21 @@ class PackedBackend(VertexBackend):
     def _create(self, run: Run, bucket: BucketRecord) -> Run:
         """For the run's latest rental, which is in the bucket already."""
         google, resolved = self.connect(run), replace(preparation.resolved(run), timeout=run.rentals[-1].timeout)
-        body = render_packed(run.job, resolved, _assignment(run), run.rentals[-1].machines)
+        body = render_packed(run.placed_job, resolved, _assignment(run), run.rentals[-1].machines)
         labels = rental_labels(run.id, len(run.rentals))
         self._keep_a_copy(run)
         try:
-            remote = creation.create(google, run.job, body, labels, resolved.secrets.values(), self._listener.note)
+            remote = creation.create(
+                google, run.placed_job, body, labels, resolved.secrets.values(), self._listener.note
+            )
         except creation.Refused as refusal:
             run.reason, run.rentals[-1] = str(refusal), replace(run.rentals[-1], is_settled=True)
-            run.state, run.ended = ("interrupted", None) if run.rentals[1:] or run.trials else ("failed", clock.now())
+            if isinstance(refusal, creation.NoQuota) and moving.can_move(run):
+                run.state, run.leaving = "interrupted", refusal.refusal
+                bucket.save(run)
+                return self._moved(self._keep_a_copy(run))
+            has_begun = run.trials or any(rental.handle for rental in run.rentals)
+            run.state, run.ended = ("interrupted", None) if has_begun else ("failed", clock.now())
             self._keep_a_copy(run)
             with contextlib.suppress(SubmitError):
                 bucket.save(run)
@@ -100,21 +101,23 @@ class PackedBackend(VertexBackend):
     def _with_its_lessons(self, run: Run) -> Run:
         from submitter.search.lessons import earlier_costs
 
-        for earlier in self._store.named(run.name):  # which may have ended since this machine last looked
-            if earlier.rentals and not earlier.finished:
+        self.records(run).copy_runs_named(run.name, self._listener.note)
+        for earlier in self._store.named(run.name):  # one in another bucket may have ended since it was last seen
+            if earlier.rentals and not earlier.finished and earlier.record_root != run.record_root:
                 try:
                     self.refresh(earlier)
                 except SubmitError as error:
                     self._listener.note(f"Warning: this run learns nothing from {earlier.id}: {error}")
-        return replace(run, earlier_costs=earlier_costs(run, self._store))
+        return replace(run, earlier_costs=earlier_costs(run, self._store.named(run.name)))
 
     def submit(self, draft: Run) -> Run:
         preparation.check_image(draft.job, self._listener)
         run = preparation.prepared(draft, self.connect(draft), self._store, self._listener)
         run = self._with_its_lessons(run) if run.job.recurring else run
-        run.rentals.append(_next_rental(run))
+        run.rentals.append(next_rental(run))
         _ = self.connect(run).jobs  # a failure to make the client must not leave a job in doubt
-        (bucket := self._new_bucket(run)).save(run)
+        belongings.bring_inputs(self.connect(run), run, run.place)
+        (bucket := self.records(run).bucket()).save(run)
         return self._create(run, bucket)
 
     def _await_lease(self, run: Run, bucket: BucketRecord) -> Lease:
@@ -129,19 +132,38 @@ class PackedBackend(VertexBackend):
         if seen.unknown_keys:
             raise InputError(f"{seen.id} uses {seen.unknown_keys[0]}, which a later version of submit added. Upgrade.")
         preparation.resolved(seen)  # its secrets must be in this shell
-        _next_rental(seen)  # and there must be some budget left
-        bucket = self._new_bucket(seen)
+        is_moving = bool(seen.leaving) and moving.can_move(seen)
+        if not is_moving:
+            next_rental(seen)  # and there must be some budget left
+        bucket = self.records(seen).bucket()
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(self._await_lease(seen, bucket).release)
-            run = _as_recorded(bucket, _assignment(seen))
-            if run.finished or len(run.rentals) != len(seen.rentals):  # somebody else was quicker
-                return self.refresh(seen)
-            run.rentals = [*seen.rentals, _next_rental(seen)]
-            run.state, run.reason = "submitting", None
+            run = self._recorded(seen, bucket)
+            if run.finished or len(run.rentals) != len(seen.rentals) or bucket.is_cancel_requested(run.id):
+                return self.refresh(seen)  # somebody else was quicker
+            run.rentals, run.state, run.reason = seen.rentals, "submitting", None
+            news = self._move_on(run, str(seen.leaving)) if is_moving else None
+            run.rentals = [*run.rentals, next_rental(run)]
             bucket.save(run)
         price = f", at ${run.hourly_usd:,.2f} an hour each" if run.hourly_usd else ""
-        self._listener.note(f"Carrying on in a new CustomJob, on {run.rentals[-1].machines} machine(s){price}.")
+        self._listener.note(news or f"Carrying on in a new CustomJob, on {run.rentals[-1].machines} machine(s){price}.")
         return self._create(run, bucket)
+
+    def _move_on(self, run: Run, reason: str) -> str:
+        origin, news = run.place, moving.move_on(run, reason, clock.now())
+        google, unfinished = self.connect(run), [trial.id for trial in run.trials if trial.state == "running"]
+        belongings.bring_inputs(google, run, run.place)
+        belongings.bring_checkpoints(google, run, origin, run.place, unfinished)
+        return news
+
+    def _moved(self, run: Run) -> Run:
+        return self._resume(run)
+
+    def _mark_as_leaving(self, run: Run, reason: str) -> bool:
+        def still_waits(stored: Run) -> bool:
+            return len(stored.rentals) == len(run.rentals) and not stored.rentals[-1].has_loop_run
+
+        return self.records(run).bucket().save_if(replace(run, leaving=reason), still_waits)
 
     def _settled(self, run: Run) -> Run:
         """A job ends a little before its machines go, and only then is their cost known."""
@@ -156,14 +178,19 @@ class PackedBackend(VertexBackend):
     def reopen(self, before: Run, longer: Run) -> Run:
         longer = replace(longer, rentals=self._settled(before).rentals if before.rentals else [])
         run = reopening.prepared(before, longer, self.connect(longer), self._store, self._listener)
-        run.rentals, run.state = [*run.rentals, _next_rental(run)], "submitting"
+        run.rentals, run.state = [*run.rentals, next_rental(run)], "submitting"
         _ = self.connect(run).jobs  # a failure to make the client must not leave a job in doubt
-        bucket = self._new_bucket(run)
+        bucket = self.records(run).bucket()
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(self._await_lease(run, bucket).release)
             stored = bucket.look_for(run.id)
-            if stored and len(stored.rentals) != len(before.rentals) and (before.rentals or stored.rentals[0].handle):
-                self._keep_a_copy(_as_recorded(bucket, _assignment(run)))
+            is_rented_anew = stored and len(stored.rentals) != len(before.rentals)
+            if stored and (
+                (before.rentals or stored.rentals[0].handle)
+                if is_rented_anew
+                else stored.extensions != before.extensions
+            ):
+                self._keep_a_copy(self._recorded(before, bucket))
                 raise SubmitError(
                     f"{run.id} was carried on from elsewhere, so nothing was changed. See `submit status`."
                 )
@@ -179,7 +206,7 @@ class PackedBackend(VertexBackend):
         labels, rentals = rental_labels(run.id, number), (*known.rentals[number - 1 : number], run.rentals[-1])
         handle = next(filter(None, (rental.handle for rental in rentals)), None)
         remote = handle and jobs.peek(google, handle)
-        if remote and all(remote.labels.get(key) == value for key, value in labels.items()):
+        if remote and _belongs_to(remote, run) and remote.labels.get(RENTAL_LABEL, "1") == str(number):
             return remote
         run.rentals[-1] = replace(run.rentals[-1], handle=handle)
         listed = next(iter(jobs.labelled(google, jobs.CUSTOM, labels)), None)
@@ -199,31 +226,27 @@ class PackedBackend(VertexBackend):
         account.correct(run, remote, clock.now(), is_cancelled=is_cancelled)
         run.reason = run.reason and masked(run.reason, present_secrets(run.job.secret_env))
         if usage and remote and not run.finished and jobs.is_waiting(remote):
-            run.reason = self._waits.setdefault(run.id, Waits(self.connect(run))).explain(remote, run.created)
+            run.reason = self._waits(run).explain(remote, run.created)
         return self._keep_a_copy(run, known)
 
-    def adopt(self, remote: Any, google: Google) -> Run:
-        """Keep a copy of a job that was submitted elsewhere, given any of its CustomJobs."""
-        arguments = remote.job_spec.worker_pool_specs[0].container_spec.args
-        assignment = Assignment.from_text(flag_value(list(arguments), PACKED_FLAG) or "")
-        run = _as_recorded(BucketRecord(Versioned(google), assignment.root, self._store.home), assignment)
-        own = next((each for each in self._store.newest() if each.id == run.id), None)
-        if own and (not own.rentals or own.output != run.output):
-            raise InputError(f"{remote.name} claims to be {run.id}, which is another job here.")
-        return self.refresh(self._keep_a_copy(run))
+    def _look(self, run: Run) -> Run:
+        return self.refresh(run, usage=True)
 
-    def detach(self, run: Run) -> Run:
+    def _under_way(self, run: Run) -> Run:
         run = patiently(lambda: self.refresh(run), self._listener.note)
         return self._resume(run) if run.state == "interrupted" else run
 
+    def detach(self, run: Run) -> Run:
+        return self._await_its_machine(self._under_way(run))
+
     def follow(self, run: Run) -> Run:
-        run = self.detach(run)
+        run = self._under_way(run)
         for pause in clock.lengthening(0.5, 10):
             self._listener.update(run)
             if run.finished or run.state == "interrupted":
                 break
             clock.sleep(pause)
-            run = patiently(functools.partial(self.refresh, run, usage=True), self._listener.note)
+            run = self._keep_moving(run)
         return run
 
     def logs(self, run: Run, *, follow: bool) -> Iterator[LogLine]:
@@ -236,21 +259,23 @@ class PackedBackend(VertexBackend):
                     raise
             numbers = [rental.handle.rpartition("/")[2] for rental in run.rentals if rental.handle]
             is_over, ended = run.finished or run.state == "interrupted", run.rentals[-1].ended or run.ended or 0.0
-            return logs.Sources(run.tuning_jobs | dict.fromkeys(numbers), ended if is_over else None)
+            return logs.Sources(run.earlier_jobs | dict.fromkeys(numbers), ended if is_over else None)
 
         return logs.Follower(self.connect(run), run.created, self._listener.note).lines(look, follow=follow)
 
     def _halt(self, run: Run) -> bool:
         """Returns whether every CustomJob of the run was ending already."""
-        google = self.connect(run)
-        listed = {remote.name: remote for remote in jobs.labelled(google, jobs.CUSTOM, {RUN_LABEL: run.id})}
-        if (handle := run.rentals[-1].handle) and handle not in listed:  # a new one may not be listed yet
-            listed[handle] = jobs.get(google, handle)
-        ours = (each for each in listed.values() if each and each.labels.get(RUN_LABEL) == run.id)
-        running = [remote.name for remote in ours if not jobs.is_ending(remote)]
-        for name in running:
-            jobs.cancel(google, name)
-        return not running
+        were_ending = True
+        for google in self.regions(run):
+            listed = {remote.name: remote for remote in jobs.labelled(google, jobs.CUSTOM, {RUN_LABEL: run.id})}
+            handle = run.rentals[-1].handle
+            if handle and handle not in listed and google is self.connect(run):  # a new one may not be listed yet
+                listed[handle] = jobs.get(google, handle)
+            for remote in listed.values():
+                if remote and _belongs_to(remote, run) and not jobs.is_ending(remote):
+                    jobs.cancel(google, remote.name)
+                    were_ending = False
+        return were_ending
 
     def cancel(self, run: Run) -> Run:
         told = ""
@@ -259,7 +284,7 @@ class PackedBackend(VertexBackend):
             told = "Vertex was told to stop the machines, but "
         finally:  # the loop heeds this too, should Vertex not have been reached
             try:
-                self._new_bucket(run, attempts=2).request_cancel(run.id)
+                self.records(run).bucket(attempts=2).request_cancel(run.id)
             except SubmitError as error:
                 self._listener.note(f"Warning: {told}the cancel could not be noted in the bucket: {error}")
         deadline = clock.now() + _CANCEL_WAIT

@@ -4,16 +4,17 @@ import contextlib
 import signal
 import sys
 from dataclasses import replace
+from functools import partial
 
 import threadpoolctl
 
-from submit_trainer.runtime import environment
 from submit_trainer.runtime.structured import emit
 from submitter import clock
-from submitter.backends.packed.batches import Batches
+from submitter.backends.packed import firing
 from submitter.backends.packed.runner import ClusterRunner
 from submitter.backends.packed.site import Site, despite_outages
 from submitter.errors import SubmitError
+from submitter.history.batches import Batches
 from submitter.history.bucket_record import BucketRecord
 from submitter.history.store import Lease
 from submitter.job import packing
@@ -21,7 +22,7 @@ from submitter.job.cost import OVERHEAD_SECONDS
 from submitter.job.state import Run
 from submitter.listener import Listener
 from submitter.search.loop import Loop
-from submitter.search.plans import Plan
+from submitter.search.plans import Plan, SinglePlan
 from submitter.search.recurring import RecurringPlan
 from submitter.search.search_plan import SearchPlan
 from submitter.search.stopwatch import Deadline
@@ -73,7 +74,7 @@ def _note_the_start(run: Run, site: Site) -> float:
     """Returns when the CustomJob's time is up. A restart does not move that, which is what keeps the budget."""
     rental, now = run.rentals[-1], clock.now()
     started = rental.started or min(now, max(rental.created, now - OVERHEAD_SECONDS))
-    handle = f"{site.google.parent}/customJobs/{environment.job_id()}"
+    handle = site.custom_job
     run.rentals[-1], run.resource = replace(rental, handle=handle, started=started, has_loop_run=True), handle
     return started + rental.timeout
 
@@ -82,7 +83,8 @@ def _plan(run: Run) -> Plan:
     job = run.job
     if job.search:
         return SearchPlan(run, job.search)
-    assert job.recurring
+    if not job.recurring:
+        return SinglePlan()
     if job.recurring.power_limit:
         emit("The power limit cannot be set (Vertex does not permit it), so only the batch size is tuned.")
     return RecurringPlan(run, job.recurring, run.earlier_costs, None)
@@ -113,6 +115,9 @@ def _supervise(run: Run, site: Site, store: BucketRecord) -> None:
 def main(assignment: str, holder: str) -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     site = Site(assignment)
+    if site.template and (objection := despite_outages(partial(firing.begin, site, site.template))):
+        emit(f"This firing is skipped, as {objection}.")
+        return 0
     store, run_id = site.store(attempts=2), site.assignment.run_id
     with contextlib.ExitStack() as cleanup:
         if lease := _await_lease(site, store, int(holder)):

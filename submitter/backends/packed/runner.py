@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 from submit_trainer.runtime.reports import Report
 from submitter import clock
 from submitter.backends.packed import messages, tasks
-from submitter.backends.packed.batches import Batches
 from submitter.backends.packed.scheduler import Event, Joined, Left, News, SchedulerThread
-from submitter.backends.packed.site import OUTAGE_MINUTES, Site
+from submitter.backends.packed.site import Site
 from submitter.errors import SubmitError
 from submitter.google.calls import ServiceError
+from submitter.history.batches import OUTAGE_MINUTES, Batches
 from submitter.job import packing
 from submitter.job.launch import paths
 from submitter.job.state import Run

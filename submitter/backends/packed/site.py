@@ -7,16 +7,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from submit_trainer.runtime import storage
+from submit_trainer.runtime import environment, storage
 from submit_trainer.runtime.structured import emit
 from submit_trainer.training import cluster
 from submitter.google.calls import ATTEMPTS, patiently
 from submitter.google.clients import Google
 from submitter.google.versioned import Versioned
+from submitter.history.batches import OUTAGE_MINUTES
 from submitter.history.bucket_record import BucketRecord
+from submitter.job import firings
 from submitter.job.packing import Assignment
 
-OUTAGE_MINUTES = 20  # for which Cloud Storage is waited for. The machines are paid for meanwhile
 T = TypeVar("T")
 
 
@@ -33,11 +34,17 @@ def despite_outages(call: Callable[[], T]) -> T:
 
 class Site:
     def __init__(self, assignment: str) -> None:
-        self.assignment = Assignment.from_text(assignment)
+        given = Assignment.from_text(assignment)
+        self.template = given if given.is_template else None
+        self.assignment = firings.first_assignment(given, str(environment.job_id())) if given.is_template else given
         found = cluster.current()
         self.cluster = found if found.size > 1 else replace(found, host="127.0.0.1", port=0)
         self.rank = found.rank or 0
         self.google = _FromInside(os.environ.get("CLOUD_ML_PROJECT_ID", ""), os.environ.get("CLOUD_ML_REGION", ""))
+
+    @property
+    def custom_job(self) -> str:
+        return f"{self.google.parent}/customJobs/{environment.job_id()}"
 
     def objects(self, attempts: int = ATTEMPTS) -> Versioned:
         return Versioned(self.google, attempts)

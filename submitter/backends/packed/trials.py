@@ -17,7 +17,7 @@ from submitter.backends.local.children import WRAPPER_LINE, ChildRunner
 from submitter.backends.local.runner import Execution, Host, Replica
 from submitter.backends.packed import disk, memory
 from submitter.backends.packed.machine_files import MachineFiles
-from submitter.backends.packed.site import OUTAGE_MINUTES
+from submitter.history.batches import OUTAGE_MINUTES
 from submitter.job import packing
 from submitter.job.launch import KEY_FILE
 from submitter.job.model import Replicas

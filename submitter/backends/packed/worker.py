@@ -6,7 +6,9 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
+from dataclasses import replace
 from pathlib import Path
 
 from distributed import Worker
@@ -88,7 +90,12 @@ def main(assignment: str, keepers_scratch: str, *entry_point: str) -> None:
     site, scratch = Site(assignment), Path(keepers_scratch, "w")
     disk.remove(scratch)  # a worker that was killed has left its trials' files
     scratch.mkdir(exist_ok=True)
-    run = despite_outages(lambda: site.store().get(site.assignment.run_id))
+    store, run_id = site.store(), site.assignment.run_id
+    # A schedule's primary writes the record, or else ends the whole job.
+    while site.template and not despite_outages(lambda: store.look_for(run_id)):
+        time.sleep(0.5)
+    run = despite_outages(lambda: store.get(run_id))
+    run = replace(run, job=run.placed_job)
     files = MachineFiles(Path(keepers_scratch)) if is_in_an_image() else None
     with contextlib.closing(TrialRunner(run, scratch, entry_point, files)) as runner:
         asyncio.run(_work(site, Agent(site, run, runner), scratch))

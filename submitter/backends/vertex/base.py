@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from submitter.backends.vertex import preparation
+from submitter.backends.vertex.records import Records
 from submitter.google import buckets
 from submitter.google.clients import Google, need_project
 from submitter.history.store import Store
@@ -17,9 +18,19 @@ class VertexBackend:
         self._listener = listener
         self._clients: dict[str, Google] = {}
 
-    def connect(self, run: Run) -> Google:
-        google = preparation.google_for(run)
+    def connect(self, run: Run, place: int | None = None) -> Google:
+        """To the region of the placement that it is in, or of another."""
+        google = preparation.google_for(run, place)
         return self._clients.setdefault(google.parent, google)
+
+    def regions(self, run: Run) -> list[Google]:
+        """All that it may have a job in, the likeliest first. Another machine may have moved it on."""
+        clients = (self.connect(run, place) for place in (run.place, *range(len(run.places))))
+        return list({google.parent: google for google in clients}.values())
+
+    def records(self, run: Run) -> Records:
+        assert run.record_root
+        return Records(self.connect(run, 0), run.record_root, self._store)
 
     def settle(self, job: Job) -> Job:
         return job.model_copy(update={"project": need_project(job.project)})

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from submitter.backends.vertex import endings
 from submitter.google import jobs
 from submitter.job.cost import OVERHEAD_SECONDS, in_steps
 
@@ -12,6 +13,13 @@ def start_of(custom_job: Any, now: float) -> float:
     return max(jobs.moment(custom_job.create_time) or running, running - OVERHEAD_SECONDS)
 
 
-def seconds_of(custom_job: Any, now: float) -> float:
+def never_had_a_machine(custom_job: Any, *, was_left: bool) -> bool:
+    """`was_left` says that we ended it for having none."""
+    return jobs.has_ended(custom_job) and not custom_job.start_time and (was_left or bool(endings.stockout(custom_job)))
+
+
+def seconds_of(custom_job: Any, now: float, *, was_left: bool = False) -> float:
+    if never_had_a_machine(custom_job, was_left=was_left):
+        return 0.0
     end = jobs.moment(custom_job.end_time) or now
     return in_steps(start_of(custom_job, end), end)

@@ -20,6 +20,14 @@ class Refused(SubmitError):
     """No job was made."""
 
 
+class NoQuota(Refused):
+    """Another placement may have some."""
+
+    def __init__(self, reason: str, refusal: str) -> None:
+        super().__init__(reason)
+        self.refusal = refusal  # without the advice
+
+
 def create(
     google: Google,
     job: Job,
@@ -29,7 +37,7 @@ def create(
     note: Callable[[str], None],
     record: Callable[[str | None], None] = lambda refusal: None,
 ) -> Any:
-    """`record` is called with None before each try, and with the reason after each refusal."""
+    """`record` is called with None before each try, and with the reason after each refusal but NoQuota."""
     deadline, has_said = clock.now() + jobs.AGENT_SECONDS, False
     while True:
         record(None)
@@ -37,6 +45,8 @@ def create(
             return jobs.create(google, body, labels, secrets, note)
         except ServiceError as error:
             reason = f"{error}\n{quotas.advice(job, str(error))}" if error.status == 429 else str(error)
+            if quotas.is_lacking(error):  # the caller records it, as the job may not be over
+                raise NoQuota(reason, str(error)) from error
             record(reason)
             never_arrived = error.status is None
             if not (error.cause is Cause.SERVICE_AGENT or never_arrived) or clock.now() > deadline:

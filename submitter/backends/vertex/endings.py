@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from submitter.google import jobs
+from submitter.job import placements
 from submitter.job.fields import duration
 from submitter.job.model import DEFAULT_TIMEOUT, Job
 
@@ -30,9 +31,23 @@ def lost_its_machine(remote: Any) -> bool:
     return jobs.state_of(remote) == "FAILED" and bool(_MACHINE_LOST.search(_own_words(remote.error.message)))
 
 
-def awaits_cause(remote: Any, now: float, first_seen: float) -> bool:
-    ended = min(jobs.moment(remote.end_time) or first_seen, first_seen)
-    return jobs.state_of(remote) == "FAILED" and not remote.error.message and now < ended + CAUSE_SECONDS
+def stockout(remote: Any) -> str | None:
+    """Vertex's words, if the job ended because Google had no such machine, or took it back."""
+    if jobs.state_of(remote) == "EXPIRED" and not remote.start_time:
+        return "Vertex gave up waiting for a machine."
+    texts = [remote.error.message] if jobs.state_of(remote) == "FAILED" else []
+    if jobs.is_tuning(remote) and jobs.state_of(remote) in ("FAILED", "SUCCEEDED"):
+        texts += [trial.infeasible_reason for trial in remote.trials]
+    lost = (words for words in map(_own_words, texts) if _MACHINE_LOST.search(words))
+    return next((words for words in lost if not words.lower().startswith("internal error")), None)
+
+
+def lacks_cause(remote: Any) -> bool:
+    return jobs.state_of(remote) == "FAILED" and not remote.error.message
+
+
+def awaits_cause(remote: Any, now: float) -> bool:
+    return lacks_cause(remote) and now < (jobs.moment(remote.end_time) or now) + CAUSE_SECONDS
 
 
 def timeout_of(remote: Any) -> float | None:
@@ -80,6 +95,6 @@ def failure_reason(job: Job, remote: Any) -> str:
         spot = "Spot machines can be taken back at any time; `--set spot=false` avoids that. " if job.spot else ""
         return (
             f"{message}\n{spot}Google had no such machine free in {job.location}, which more quota would not change. "
-            "Try later, another region or another GPU."
+            f"Try later, another region or another GPU.{placements.suggestion(job)}"
         )
     return message

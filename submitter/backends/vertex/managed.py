@@ -1,32 +1,25 @@
 """Jobs that Vertex runs by itself: a CustomJob, or a HyperparameterTuningJob."""
 
+import contextlib
 import copy
-import json
-import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from submitter import clock
-from submitter.backends.vertex import creation, endings, managed_state, preparation
-from submitter.backends.vertex.base import VertexBackend
-from submitter.backends.vertex.waiting import Waits
+from submitter.backends.vertex import belongings, creation, endings, managed_state, preparation
+from submitter.backends.vertex.self_running import SelfRunningBackend
 from submitter.errors import InputError, SubmitError
-from submitter.formats import load, prices
-from submitter.formats.request import render
+from submitter.formats import prices
+from submitter.formats.request import place_labels, render
 from submitter.google import jobs, logs
 from submitter.google.calls import ServiceError, patiently
-from submitter.google.clients import Google, need_project
-from submitter.history.record import new_id
-from submitter.history.store import Store
-from submitter.job import cost
+from submitter.job import cost, moving, remainder
 from submitter.job.log_line import LogLine
-from submitter.job.model import DEFAULT_REGION
-from submitter.job.state import Placement, Run, Trial
-from submitter.job.wire import RENTAL_LABEL, RUN_LABEL, Body
-from submitter.listener import Listener
+from submitter.job.state import Run, Trial
+from submitter.job.wire import RUN_LABEL
 from submitter.safe_text import masked, present_secrets
 
-_RESOURCE = re.compile(rf"projects/([-a-z0-9.:]+)/locations/([-a-z0-9]+)/(?:{jobs.CUSTOM}|{jobs.TUNING})/\d+")
 _CANCEL_WAIT = 20
 
 
@@ -34,37 +27,106 @@ def _how_to_check(run: Run) -> str:
     kind = "hp-tuning-jobs" if run.job.search else "custom-jobs"
     return (
         f"Before submitting again, check with `submit status {run.id}`, which adopts the job if it appears, or: "
-        f"gcloud ai {kind} list --project {run.job.project} --region {run.job.location} "
+        f"gcloud ai {kind} list --project {run.job.project} --region {run.placed_job.location} "
         f"--filter labels.{RUN_LABEL}={run.id}"
     )
 
 
-class ManagedBackend(VertexBackend):
-    def __init__(self, store: Store, listener: Listener) -> None:
-        super().__init__(store, listener)
-        self._waits: dict[str, Waits] = {}
+def _labels(run: Run) -> dict[str, str]:
+    return {RUN_LABEL: run.id} | place_labels(run.place)
 
-    def _take_in(self, run: Run, remote: Any, *, explain_wait: bool = False) -> Run:
-        before = copy.deepcopy(run)
-        # Vertex reports our own cancel and a timeout alike.
-        managed_state.update(run, remote, clock.now(), we_cancelled=self._store.is_cancel_requested(run.id))
-        if explain_wait and not run.finished:
-            run.reason = self._waits.setdefault(run.id, Waits(self.connect(run))).explain(remote, run.created)
-        holders: list[Run | Trial] = [run, *run.trials]
-        for holder in holders:  # Vertex quotes the program's last words
-            holder.reason = holder.reason and masked(holder.reason, present_secrets(run.job.secret_env))
-        if run != before:
-            self._store.save(run, *run.trials)
+
+class ManagedBackend(SelfRunningBackend):
+    # The record
+
+    def _keep(self, run: Run, *, is_news: bool = True) -> None:
+        self._store.save(run, *run.trials)
+        # Vertex quotes the program's last words, and only a shell that has the secrets can mask them.
+        can_mask = len(present_secrets(run.job.secret_env)) == len(run.job.secret_env)
+        if is_news and run.record_root and can_mask:
+            self.records(run).publish(run)
+
+    def _is_cancel_requested(self, run: Run) -> bool:
+        if self._store.is_cancel_requested(run.id) or not run.record_root:
+            return self._store.is_cancel_requested(run.id)
+        try:
+            return self.records(run).bucket(attempts=2).is_cancel_requested(run.id)
+        except ServiceError:
+            if moving.can_move(run):  # a job that somebody has cancelled must not start again elsewhere
+                raise
+            return False
+
+    def _request_cancel(self, run: Run) -> None:
+        self._store.request_cancel(run.id)
+        if run.record_root:
+            with contextlib.suppress(ServiceError):  # others may then take the cancel for a timeout
+                self.records(run).hurried().request_cancel(run.id)
+
+    def _as_others_have_it(self, run: Run) -> Run:
+        """Another process, here or elsewhere, may be moving it, or have moved it."""
+        if not moving.can_move(run):
+            return run
+        own = self._store.look_for(run.id)
+        stored = self.records(run).read(run.id) if run.record_root else own
+        if stored and stored.place > run.place and not stored.extensions:
+            return self.records(run).later_of(own, stored) if run.record_root else stored
+        run.leaving = run.leaving or (stored.leaving if stored and stored.place == run.place else None)
         return run
 
+    def take_in(self, run: Run, remote: Any, *, explain_wait: bool = False) -> Run:
+        before, we_cancelled = copy.deepcopy(run), False
+        if jobs.has_ended(remote) and (jobs.state_of(remote) == "CANCELLED" or moving.can_move(run)):
+            if (later := self._as_others_have_it(run)).place != run.place:
+                return self._as_it_is(later, explain_wait=explain_wait)
+            we_cancelled = self._is_cancel_requested(run)  # Vertex reports a cancel and a timeout alike
+        managed_state.update(run, remote, clock.now(), we_cancelled=we_cancelled)
+        managed_state.hold_for_a_move(run, remote, clock.now(), we_cancelled=we_cancelled)
+        if explain_wait and not jobs.has_ended(remote):
+            run.reason = self._waits(run).explain(remote, run.created)
+        holders: list[Run | Trial] = [run, *run.trials]
+        for holder in holders:
+            holder.reason = holder.reason and masked(holder.reason, present_secrets(run.job.secret_env))
+        if run != before:
+            self._keep(run, is_news=run.finished or run.resource != before.resource)
+        return run
+
+    # Starting a Vertex job
+
     def submit(self, draft: Run) -> Run:
-        google = self.connect(draft)
-        run = preparation.prepared(draft, google, self._store, self._listener)
-        resolved = preparation.resolved(run)
-        body = render(run.job, resolved)
+        run = preparation.prepared(draft, self.connect(draft), self._store, self._listener)
+        if run.place:
+            run.timeout = self._timeout(run)
+            belongings.bring_inputs(self.connect(run), run, run.place)
+        return self._start(self.records(run).begin(run, self._listener.note) if run.record_root else run)
+
+    def reopen(self, before: Run, longer: Run) -> Run:
+        raise InputError("Vertex cannot add trials to a tuning job. Set search.engine to packed or steered.")
+
+    def _create(self, run: Run) -> Any:
+        def record(refusal: str | None) -> None:
+            if refusal is None:
+                run.state, run.reason, run.ended = "submitting", None, None
+                run.created = run.created if run.moves else clock.now()
+            else:
+                run.state, run.reason, run.ended = "failed", refusal, clock.now()
+            self._store.save(run)
+
+        google, job, resolved = self.connect(run), run.placed_job, preparation.resolved(run)
+        body, secrets = render(job, resolved), list(resolved.secrets.values())
         _ = google.jobs  # a failure to make the client must not leave a job in doubt
+        return creation.create(google, job, body, _labels(run), secrets, self._listener.note, record)
+
+    def _start(self, run: Run) -> Run:
         try:
-            return self._take_in(run, self._create(run, body, list(resolved.secrets.values())))
+            run = self.take_in(run, self._create(run))
+        except creation.Refused as refusal:
+            if isinstance(refusal, creation.NoQuota) and moving.can_move(run):
+                run.state, run.reason, run.leaving = "interrupted", refusal.refusal, refusal.refusal
+                self._keep(run)
+                return self._moved(run)
+            run.state, run.reason, run.ended = "failed", str(refusal), clock.now()
+            self._keep(run)
+            raise
         except jobs.OutcomeUnknown as error:
             doubt = "Vertex may have created the job all the same, so it was not sent again."
             raise SubmitError(f"{error}\n{doubt}\n{_how_to_check(run)}") from error
@@ -72,53 +134,107 @@ class ManagedBackend(VertexBackend):
             if not run.finished:
                 self._listener.note(f"The job may have been created. {_how_to_check(run)}")
             raise
+        return self.cancel(run) if run.earlier_jobs and self._is_cancel_requested(run) else run
 
-    def reopen(self, before: Run, longer: Run) -> Run:
-        raise InputError("Vertex cannot add trials to a tuning job. Set search.engine to packed or steered.")
+    # Moving it
 
-    def _create(self, run: Run, body: Body, secrets: list[str]) -> Any:
-        def record(refusal: str | None) -> None:
-            if refusal is None:
-                run.state, run.reason, run.created, run.ended = "submitting", None, clock.now(), None
-            else:
-                run.state, run.reason, run.ended = "failed", refusal, clock.now()
-            self._store.save(run)
+    @staticmethod
+    def _timeout(run: Run) -> float | None:
+        """For what is left of any budget, at the price of the placement that it is in."""
+        job = run.placed_job.model_copy(update={"budget_usd": remainder.usd_left(run, clock.now())})
+        return cost.trial_timeout(job, cost.rate(job, prices.load()))
 
-        labels = {RUN_LABEL: run.id}
-        return creation.create(self.connect(run), run.job, body, labels, secrets, self._listener.note, record)
+    def _claim(self, run: Run, place: int) -> bool:
+        """Store it, unless it has ended or left that placement."""
+
+        def is_still_there(stored: Run) -> bool:
+            return stored.place == place and not stored.finished
+
+        if run.record_root and not self.records(run).bucket().save_if(run, is_still_there):
+            if self.records(run).read(run.id):
+                return False
+            self.records(run).bucket().save(run, *run.trials)  # a rule of the bucket has removed it
+        if not run.record_root and not is_still_there(self._store.get(run.id)):
+            return False
+        self._store.save(run, *run.trials)
+        return True
+
+    def _mark_as_leaving(self, run: Run, reason: str) -> bool:
+        is_marked = self._claim(replace(run, leaving=reason), run.place)
+        run.leaving = reason if is_marked else None
+        return is_marked
+
+    def _moved(self, run: Run) -> Run:
+        preparation.resolved(run)  # its secrets must be in this shell
+        moved = replace(run, state="submitting", reason=None, resource=None, trials=[])
+        news = moving.move_on(moved, str(run.leaving), clock.now(), run.resource, managed_state.billed_usd(run))
+        moved.timeout, google = self._timeout(moved), self.connect(moved)
+        belongings.bring_inputs(google, moved, moved.place)
+        with contextlib.ExitStack() as cleanup:
+            if lease := self._store.acquire(run.id):
+                cleanup.callback(lease.release)
+            is_ours = lease and self._claim(replace(moved, trials=list(map(moving.voided, run.trials))), run.place)
+        if not is_ours:
+            clock.sleep(1)
+            return self._look(self._as_others_have_it(run))
+        self._listener.note(news)
+        if run.job.search:  # whose new trials have the old ones' numbers, and other parameters
+            belongings.set_trials_aside(google, run, moved.place)
+        elif run.trials:
+            belongings.bring_checkpoints(google, moved, run.place, moved.place, [1])
+        return self._start(moved)
+
+    # Looking at it
 
     def _locate(self, run: Run, *, wait: bool) -> Any | None:
         if run.resource:
             return jobs.get(self.connect(run), run.resource)
-        until = run.created + 2 * jobs.LISTING_SECONDS if wait else 0
-        return jobs.await_listed(
-            self.connect(run), jobs.TUNING if run.job.search else jobs.CUSTOM, {RUN_LABEL: run.id}, until
-        )
+        asked = run.moves[-1].at if run.moves else run.created
+        until = asked + 2 * jobs.LISTING_SECONDS if wait else 0
+        return jobs.await_listed(self.connect(run), jobs.TUNING if run.job.search else jobs.CUSTOM, _labels(run), until)
 
     def _found(self, run: Run) -> Run:
         """The run with its job on Vertex, which a cut-off submission may have to wait for."""
-        if run.resource or run.finished:
+        if run.resource or run.finished or run.leaving:
             return run
-        if (remote := self._locate(run, wait=True)) is None:
-            raise SubmitError(
-                f"Vertex lists no job for {run.id}, so its submission probably never arrived. {_how_to_check(run)}"
-            )
-        return self._take_in(run, remote)
+        if (remote := self._locate(run, wait=True)) is not None:
+            return self.take_in(run, remote)
+        if (later := self._as_others_have_it(run)).place != run.place or later.leaving:
+            return self._found(self._as_it_is(later))
+        raise SubmitError(
+            f"Vertex lists no job for {run.id}, so its submission probably never arrived. {_how_to_check(run)}"
+        )
 
-    def _look(self, run: Run, *, explain_wait: bool) -> Run:
-        # Vertex sets a failure's text about a minute after the end.
-        if not run.finished or (run.resource and run.state == "failed" and clock.now() < (run.ended or 0) + 300):
-            if (remote := self._locate(run, wait=False)) is not None:
-                self._take_in(run, remote, explain_wait=explain_wait)
-            elif run.resource and not run.finished:
-                run.state, run.reason, run.ended = "failed", "the job was deleted from Vertex.", clock.now()
-                self._store.save(run)
-            elif not run.resource:
-                run.reason = f"Vertex lists no such job so far. {_how_to_check(run)}"
+    def _without_a_job(self, run: Run) -> Run:
+        if (later := self._as_others_have_it(run)).place != run.place:
+            return self._as_it_is(later)
+        if not run.leaving:
+            run.reason = f"Vertex lists no such job so far. {_how_to_check(run)}"
+        elif self._is_cancel_requested(run):
+            run.state, run.reason, run.leaving, run.ended = "cancelled", None, None, clock.now()
+            self._keep(run)
+        else:
+            run.state = "interrupted"
         return run
 
+    def _as_it_is(self, run: Run, *, explain_wait: bool = False) -> Run:
+        # Vertex sets a failure's text about a minute after the end.
+        if run.finished and not (run.resource and run.state == "failed" and clock.now() < (run.ended or 0) + 300):
+            return run
+        if (remote := self._locate(run, wait=False)) is not None:
+            return self.take_in(run, remote, explain_wait=explain_wait)
+        if not run.resource:
+            return self._without_a_job(run)
+        if not run.finished:
+            run.state, run.reason, run.ended = "failed", "the job was deleted from Vertex.", clock.now()
+            self._keep(run)
+        return run
+
+    def _look(self, run: Run) -> Run:
+        return self._found(self._as_it_is(run, explain_wait=True))
+
     def refresh(self, run: Run, *, usage: bool = False) -> Run:
-        self._look(run, explain_wait=usage)
+        run = self._as_it_is(run, explain_wait=usage)
         if usage and run.resource and run.trials and not run.usage_is_final:
             try:
                 numbers = [trial.id for trial in run.trials]
@@ -129,13 +245,13 @@ class ManagedBackend(VertexBackend):
                 for trial in run.trials:
                     managed_state.add_figures(trial, figures[trial.id])
                 run.usage_is_final = is_all and run.ended is not None and clock.now() > run.ended + logs.LATE_SECONDS
-                self._store.save(run, *run.trials)
+                self._keep(run, is_news=run.finished)
         return run
 
     def follow(self, run: Run) -> Run:
         run = self._found(run)
         for pause in clock.lengthening(0.5, 15):
-            self._listener.update(patiently(lambda: self._look(run, explain_wait=True), self._listener.note))
+            self._listener.update(run := self._keep_moving(run))
             awaits_cause = run.reason == endings.NO_CAUSE and clock.now() < (run.ended or 0) + endings.CAUSE_SECONDS
             if run.finished and not awaits_cause:
                 break
@@ -144,77 +260,45 @@ class ManagedBackend(VertexBackend):
         return self.refresh(run, usage=not run.job.search or bool(run.job.metrics))
 
     def detach(self, run: Run) -> Run:
-        return self._found(run)
+        return self._await_its_machine(self._found(run))
 
     def _sources(self, run: Run) -> logs.Sources:
         numbers = {run.resource.rpartition("/")[2]: None if run.job.search else 1} if run.resource else {}
         return logs.Sources(numbers, run.ended if run.resource else 0.0)
 
     def logs(self, run: Run, *, follow: bool) -> Iterator[LogLine]:
-        run = self._found(run)
+        run, last_under_way = self._found(self._as_it_is(run) if moving.can_move(run) else run), 0.0
 
         def look() -> logs.Sources:
-            return self._sources(patiently(lambda: self.refresh(run), self._listener.note) if follow else run)
+            nonlocal run, last_under_way
+            if follow:
+                run = patiently(lambda: self._found(self.refresh(run)), self._listener.note)
+            own, is_held = self._sources(run), run.state == "interrupted"
+            last_under_way = last_under_way if is_held else clock.now()  # a waiting submit soon moves it on
+            return logs.Sources(run.earlier_jobs | dict(own.jobs), last_under_way if is_held else own.ended)
 
         return logs.Follower(self.connect(run), run.created, self._listener.note).lines(look, follow=follow)
 
     def cancel(self, run: Run) -> Run:
-        run = self._found(run)
-        if not (name := run.resource):
-            return run
-        google, deadline, is_heard = self.connect(run), clock.now() + _CANCEL_WAIT, False
+        if moving.can_move(run):  # first, as whoever waits for it would otherwise start it again elsewhere
+            self._request_cancel(run)
+        deadline, heard = clock.now() + _CANCEL_WAIT, None
         for pause in clock.lengthening(0.3, 5):
-            is_accepted = not is_heard and jobs.cancel(google, name)
+            if not (name := (run := self._found(run)).resource):
+                return self.refresh(run)
+            google = self.connect(run)
+            is_accepted = heard != name and jobs.cancel(google, name)
             remote = jobs.get(google, name)
-            is_heard = jobs.is_ending(remote)
-            if is_accepted and is_heard:
-                self._store.request_cancel(run.id)
-            run = self.refresh(run) if remote is None else self._take_in(run, remote)
-            if run.finished or clock.now() > deadline:
+            heard = name if jobs.is_ending(remote) else None
+            if is_accepted and heard:
+                self._request_cancel(run)
+            run = self.refresh(run) if remote is None else self.take_in(run, remote)
+            if run.finished or (clock.now() > deadline and run.resource == name):
                 break
             clock.sleep(pause)
-        if not is_heard and not run.finished:
+        if not heard and not run.finished:
             raise SubmitError(
                 f"Vertex does not show {run.id} as being cancelled, so it may still be running. Try again, or use "
-                f"the console:\n  {jobs.console_link(name, google.project)}"
+                f"the console:\n  {jobs.console_link(str(name), google.project)}"
             )
         return run
-
-    def look_up(self, reference: str, project: str | None, region: str | None) -> Run | None:
-        """Record a job that was made elsewhere, given its number or its full name."""
-        if match := _RESOURCE.fullmatch(reference):
-            google, names = Google(match[1], match[2]), [reference]
-        elif reference.isascii() and reference.isdecimal():
-            google = Google(need_project(project), region or DEFAULT_REGION)
-            names = [f"{google.parent}/{collection}/{reference}" for collection in (jobs.TUNING, jobs.CUSTOM)]
-        else:
-            return None
-        remote = next(filter(None, (jobs.peek(google, name) for name in names)), None)
-        if remote is None:
-            raise InputError(
-                f"Vertex has no job {reference} in {google.project}, {google.region}. Check --project and --region."
-            )
-        if RENTAL_LABEL in remote.labels and not jobs.is_tuning(remote):
-            from submitter.backends.packed.backend import PackedBackend
-
-            return PackedBackend(self._store, self._listener).adopt(remote, google)
-        body = json.loads(
-            type(remote).to_json(remote, use_integers_for_enums=False, always_print_fields_with_no_presence=False)
-        )
-        job = load.from_service(body, google.project, google.region)
-        output = job.vertex.get("baseOutputDirectory", {}).get("outputUriPrefix", "").rstrip("/")
-        rate = cost.rate(job, prices.load())
-        run = Run(
-            new_id(job.name),
-            job,
-            "vertex",
-            "queued",
-            jobs.moment(remote.create_time) or 0.0,
-            output=output or None,
-            hourly_usd=rate.usd,
-            timeout=job.timeout,
-            managed=True,
-            placement=Placement.of(job),
-            price_is_estimated=rate.estimated,
-        )
-        return self._take_in(run, remote)

@@ -7,6 +7,7 @@ from typing import Any
 
 from submitter.backends.vertex import billing, endings
 from submitter.google import jobs
+from submitter.job import moving
 from submitter.job.cost import in_steps
 from submitter.job.figures import as_metrics, as_pace, as_remark, as_usage
 from submitter.job.state import WITH_THE_JOB, Attempt, JobState, Run, Trial, TrialState
@@ -94,7 +95,7 @@ def update(run: Run, remote: Any, now: float, *, we_cancelled: bool = False) -> 
     if endings.timed_out(remote) and not we_cancelled:
         run.state, run.reason = "failed", _timeout_reason(run, remote, is_tuning=is_tuning)
     else:
-        run.reason = endings.failure_reason(run.job, remote) if run.state == "failed" else None
+        run.reason = endings.failure_reason(run.placed_job, remote) if run.state == "failed" else None
     known = {trial.id: trial for trial in run.trials}
     trials = [_tuning_trial(run, trial) for trial in remote.trials] if is_tuning else _only_trial(run, remote, now)
     run.trials = sorted(trials, key=lambda trial: trial.id)
@@ -108,6 +109,7 @@ def update(run: Run, remote: Any, now: float, *, we_cancelled: bool = False) -> 
             started=trial.started,
             ended=trial.ended,
             billed_seconds=in_steps(trial.started, trial.ended),
+            place=run.place,
             usage=old.usage,
         )
         trial.attempts, trial.seconds_per_step, trial.steps = [attempt], old.seconds_per_step, old.steps
@@ -119,6 +121,29 @@ def update(run: Run, remote: Any, now: float, *, we_cancelled: bool = False) -> 
     if is_tuning and run.state == "succeeded" and run.best is None:
         run.state = "failed"
         run.reason = f"no trial reported {run.job.metric!r}. `submit preflight` shows which tag the program uses."
+
+
+def hold_for_a_move(run: Run, remote: Any, now: float, *, we_cancelled: bool) -> None:
+    """After `update`. The end of a Vertex job that got no machine is not the run's, if that has somewhere to go."""
+    if not run.finished:
+        return
+    shortage = (run.leaving if jobs.state_of(remote) == "CANCELLED" else None) or endings.stockout(remote)
+    run.leaving = None
+    if run.best or not moving.can_move(run):  # a search that has a result keeps it
+        return
+    if shortage and we_cancelled:
+        run.state, run.reason = "cancelled", None
+    elif shortage:
+        run.state, run.reason, run.leaving, run.ended = "interrupted", shortage, shortage, None
+    elif not we_cancelled and endings.awaits_cause(remote, now):
+        run.state, run.reason, run.ended = "running" if remote.start_time else "queued", None, None
+
+
+def billed_usd(run: Run) -> float:
+    """For the Vertex job that it is leaving. A tuning job gives a start even to trials that never had a machine."""
+    was_preempted = run.placed_job.spot and run.leaving != moving.too_long(run)
+    billed = (trial for trial in run.trials if not run.job.search or was_preempted or trial.measurements)
+    return sum(trial.billed_seconds for trial in billed) * (run.hourly_usd or 0.0) / 3600
 
 
 def add_figures(trial: Trial, figures: Mapping[str, Any]) -> None:

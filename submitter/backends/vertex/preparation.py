@@ -1,33 +1,40 @@
 """Everything before the create call: the price, the checks, the image and the inputs."""
 
+import contextlib
+import getpass
+import socket
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from submit_trainer.runtime import objects
 from submit_trainer.runtime import storage as trainer_storage
-from submitter.backends.vertex import quotas, readiness
-from submitter.backends.vertex.quote import quote
+from submitter import clock
+from submitter.backends.vertex import belongings, quotas, readiness
+from submitter.backends.vertex.quote import Quote, quote
 from submitter.errors import InputError, SubmitError
 from submitter.formats import prices, request
 from submitter.google import buckets, provision
 from submitter.google.calls import ServiceError, once
 from submitter.google.clients import Google, default_project, need_project
+from submitter.google.refusals import ANY_USER
 from submitter.history.store import Store
 from submitter.images import publishing
-from submitter.job import adapting, cost, engines, packing
+from submitter.job import adapting, cost, engines, moving, packing, placements
 from submitter.job.launch import KEY_FILE, Resolved, TrialAttempt
 from submitter.job.model import Job
 from submitter.job.packing import Assignment
 from submitter.job.program import DATA_FLAG, VALIDATION_FLAG, WRAPPER, Trainer
-from submitter.job.state import Placement, Run
+from submitter.job.state import Place, Placement, Run
 from submitter.job.wire import Body
 from submitter.listener import Listener
 from submitter.safe_text import MASK, read_secrets
 from submitter.secret_files import is_secret
 
 
-def google_for(run: Run) -> Google:
-    return Google(need_project(run.job.project), run.job.location)
+def google_for(run: Run, place: int | None = None) -> Google:
+    job = placements.placed(run.job, run.place if place is None else place)
+    return Google(need_project(job.project), job.location)
 
 
 def check_image(job: Job, listener: Listener) -> None:
@@ -70,9 +77,11 @@ def stand_ins(job: Job) -> Resolved:
     """For a dry run: what only a submission can know is marked in angle brackets."""
     project = job.project or default_project() or "<PROJECT>"
     staged = f"gs://{provision.bucket_of(job, project)}/inputs/<HASH>"
+    output = output_of(job, project, "<JOB>")
     return Resolved(
         run_id="<JOB>",
-        output=output_of(job, project, "<JOB>"),
+        output=output,
+        record_root=packing.record_root_of("<JOB>", output),
         timeout=cost.trial_timeout(job, cost.rate(job, prices.load())),
         images={
             image: f"{provision.repository_of(job, project)}/{'custom' if job.dockerfile else image}@sha256:<DIGEST>"
@@ -95,11 +104,16 @@ def dry_request(job: Job) -> Body:
         known = replace(known, timeout=cost.within_max_time(job, known.timeout))
         return request.render_attempt(job, known, TrialAttempt(1, 1, None))
     known = replace(stand_ins(job), timeout=quote(job, None).packed_timeout)
-    return request.render_packed(job, known, Assignment.of(str(known.run_id), known.output, 1), packing.machines(job))
+    return request.render_packed(
+        job, known, Assignment(str(known.record_root), str(known.run_id), 1), packing.machines(job)
+    )
 
 
-def resolved(run: Run) -> Resolved:
-    return Resolved(run.id, run.output, run.timeout, run.images, run.inputs, read_secrets(_secret_names(run.job)))
+def resolved(run: Run, place: int | None = None) -> Resolved:
+    """In the placement that it is in, or in another."""
+    number, secrets = run.place if place is None else place, read_secrets(_secret_names(run.job))
+    there: Place | Run = run.places[number] if run.places else run
+    return Resolved(run.id, there.output, run.timeout, run.images, there.inputs, secrets, run.record_root, number)
 
 
 def missing_inputs(google: Google, job: Job) -> list[str]:
@@ -185,8 +199,8 @@ def publish_images(job: Job, listener: Listener, *, cache: bool) -> dict[str, st
     return publishing.publish(google, images, bucket, listener)
 
 
-def _staged_inputs(google: Google, job: Job, bucket: str, listener: Listener) -> dict[str, str]:
-    placed = job.primary.program.inputs
+def _staged_inputs(google: Google, draft: Run, bucket: str, listener: Listener) -> dict[str, str]:
+    job, placed = draft.job, draft.job.primary.program.inputs | draft.inputs
     for flag, place in placed.items():
         if _is_local(place):
             files = _files(job, flag, Path(place), listener)
@@ -194,8 +208,36 @@ def _staged_inputs(google: Google, job: Job, bucket: str, listener: Listener) ->
     return placed
 
 
-def prepared(draft: Run, google: Google, store: Store, listener: Listener) -> Run:
-    """The run, ready for Vertex. Cheap checks come first, and nothing is paid for until the price is accepted."""
+def _fallback_demands(draft: Run, *, has_output: bool) -> Iterator[tuple[Google, readiness.Demands]]:
+    for number, job in enumerate(placements.all_placed(draft.job)[1:], 1):
+        google = google_for(draft, number)
+        output = output_of(job, google.project, draft.id) if has_output else None
+        yield google, replace(demands(job, google.project, output, None), repository=None)
+
+
+def _places(run: Run, price: Quote, obstacles: Sequence[str | None]) -> Iterator[Place]:
+    project, given = str(run.job.project), run.job.primary.program.inputs
+    for number, (each, obstacle) in enumerate(zip((price, *price.fallbacks), obstacles, strict=True)):
+        output = run.output and output_of(each.job, project, run.id)
+        bucket = _upload_bucket(each.job, project, output)
+        uploaded = [flag for flag in run.inputs if number and _is_local(given[flag])]
+        inputs = run.inputs | {flag: belongings.in_bucket(run.inputs[flag], bucket) for flag in uploaded}
+        yield Place(Placement.of(each.job), each.rate.usd, output, inputs, obstacle)
+
+
+def _who(google: Google) -> str:
+    if google.member != ANY_USER:
+        return google.member.partition(":")[2]
+    with contextlib.suppress(OSError, KeyError):
+        return f"{getpass.getuser()}@{socket.gethostname()}"
+    return socket.gethostname()
+
+
+def prepared(draft: Run, google: Google, store: Store, listener: Listener, more_to_know: str = "") -> Run:
+    """The run, ready for Vertex. Cheap checks come first, and nothing is paid for until the price is accepted.
+
+    The draft's own images and inputs, if it has any, are on Google already.
+    """
     job, output = draft.job, None
     if refusal := engines.refusal(job):
         raise InputError(refusal)
@@ -208,23 +250,29 @@ def prepared(draft: Run, google: Google, store: Store, listener: Listener) -> Ru
         )
     else:
         output = output_of(job, google.project, draft.id)
-    plan = publishing.plan(google, job, listener)
-    readiness.require(google, demands(job, google.project, output, plan.builder), listener)
+    plan = publishing.ImagePlan(found=draft.images) if draft.images else publishing.plan(google, job, listener)
+    own = (google, demands(job, google.project, output, plan.builder))
+    obstacles = readiness.require_anywhere([own, *_fallback_demands(draft, has_output=bool(output))], listener)
     for uri in missing_inputs(google, job):
         listener.note(f"Warning: there is nothing at {uri}.")
-    if not listener.confirm(price.describe(google.project, plan.describe())):
+    if not listener.confirm(price.describe(google.project, plan.describe()) + more_to_know):
         raise SubmitError("nothing was submitted.")
     bucket = _upload_bucket(job, google.project, output)
     built, named = publishing.publish(google, plan, bucket, listener), publishing.pinned(google, job)
-    digests = {image: uri.rpartition("@")[2] for image, uri in (built | named).items()}
-    return replace(
+    digests = {image: uri.rpartition("@")[2] for image, uri in (named | built).items()}
+    run = replace(
         draft,
         output=output,
+        record_root=output and packing.record_root_of(draft.id, output),
         timeout=price.timeout,
         hourly_usd=price.rate.usd,
-        price_is_estimated=price.rate.estimated,
+        price_is_estimated=any(each.rate.estimated for each in (price, *price.fallbacks)),
         placement=Placement.of(job),
-        images=built | (named if job.metric else {}),  # a tag may be moved between one trial and the next
-        inputs=_staged_inputs(google, job, bucket, listener),
-        provenance=replace(draft.provenance, images=digests),
+        images=(named if job.metric else {}) | built,  # a tag may be moved between one trial and the next
+        inputs=_staged_inputs(google, draft, bucket, listener),
+        provenance=replace(draft.provenance, images=digests, user=_who(google)),
     )
+    run.places = list(_places(run, price, obstacles)) if job.fallback else []
+    if obstacles[0] and run.places:
+        listener.note(moving.move_on(run, obstacles[0], clock.now()))
+    return run

@@ -5,7 +5,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from submitter.job import cost, hardware, packing
+from submitter.google.calls import ServiceError
+from submitter.job import cost, hardware, packing, placements
 from submitter.job.model import Job
 
 _PREFIX = "custom_model_training_"
@@ -87,6 +88,11 @@ def limit_in(reply: dict[str, Any], region: str) -> float | None:
     return min((float("inf") if limit < 0 else limit for limit in limits), default=None)
 
 
+def is_lacking(error: ServiceError) -> bool:
+    """Whether a create call was refused for the machines that it asked for, and not for its haste."""
+    return error.status == 429 and _PREFIX in str(error)
+
+
 def advice(job: Job, refusal: str) -> str:
     """For a create call that was answered 429."""
     metrics = list(dict.fromkeys(re.findall(rf"{_PREFIX}\w+", refusal)))
@@ -101,5 +107,7 @@ def advice(job: Job, refusal: str) -> str:
     spot = " Spot has a quota of its own, so `--set spot=false` may do." if job.spot and _SPOT in refusal else ""
     return (
         f"The job needs {amounts or 'more'} in {job.location}, beside what other jobs there hold.{spot} Run fewer "
-        f"trials at once, use another region, or request more {', '.join(metrics)}:\n" + "\n".join(ways)
+        f"trials at once, use another region, or request more {', '.join(metrics)}:\n"
+        + "\n".join(ways)
+        + placements.suggestion(job)
     )

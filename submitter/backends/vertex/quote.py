@@ -2,16 +2,19 @@
 
 import math
 import statistics
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from submit_trainer.runtime.objects import is_in_cloud
+from submitter.errors import InputError
 from submitter.formats import prices
 from submitter.history.store import Store
-from submitter.job import cost, engines, hardware, packing
+from submitter.job import cost, engines, hardware, packing, placements
 from submitter.job.engines import Forecast, Lengths
 from submitter.job.fields import duration
 from submitter.job.model import Job, Replicas
 from submitter.job.space import Engine
-from submitter.job.state import Trial
+from submitter.job.state import Placement, Trial
 
 _WORTH_A_WORD = 0.95  # of the chosen engine's cost
 
@@ -35,6 +38,7 @@ class Quote:
     timeout: float | None
     lengths: Lengths | None
     packed_timeout: float | None = None  # of the one CustomJob
+    fallbacks: "Sequence[Quote]" = ()
 
     def _worst_case(self, hourly: float) -> tuple[float, str]:
         """Its cost, and what would come to that."""
@@ -54,8 +58,34 @@ class Quote:
         return worst, f"{cost.most_trials(job)} x start-up and {limit}"
 
     @property
-    def worst_usd(self) -> float:
+    def _own_worst_usd(self) -> float:
         return math.inf if self.rate.budgeted_usd is None else self._worst_case(self.rate.budgeted_usd)[0]
+
+    @property
+    def _dearest(self) -> "Quote":
+        return max((self, *self.fallbacks), key=lambda each: each._own_worst_usd)
+
+    @property
+    def worst_usd(self) -> float:
+        """In the dearest placement."""
+        return self._dearest._own_worst_usd
+
+    def _fallback_lines(self) -> Iterator[str]:
+        for number, each in enumerate(self.fallbacks):
+            about = "about " if each.rate.estimated else ""
+            price = "an unknown price" if each.rate.usd is None else f"{about}${each.rate.usd:,.2f} an hour"
+            yield f"{'' if number else 'Fallback:':<12}{Placement.of(each.job).describe()}, at {price}"
+
+    def _worst_line(self) -> str:
+        job, dearest = self.job, self._dearest
+        if dearest.rate.budgeted_usd is None:
+            return "Worst case: unknown" + ("" if dearest is self else f", as {dearest.rate.caveat}")
+        worst, how = dearest._worst_case(dearest.rate.budgeted_usd)
+        bound = ", before any retries" if not job.packed else ""
+        bound = f", within the budget of ${job.budget_usd:,.2f}" if job.budget_usd else bound
+        margin = f" {cost.WITH_MARGIN}" if dearest.rate.estimated else ""
+        where = "" if dearest is self else f", on {Placement.of(dearest.job).describe()}"
+        return f"Worst case: ${worst:,.2f}{margin}{where}{bound} ({how})"
 
     def _forecast(self, engine: Engine, lengths: Lengths) -> Forecast:
         timeout = self.timeout if engine == self.job.engine else self.job.timeout
@@ -66,21 +96,19 @@ class Quote:
     def money(self) -> list[str]:
         job, hourly, budgeted = self.job, self.rate.usd, self.rate.budgeted_usd
         if hourly is None or budgeted is None:
-            return [f"Price:      unknown, as {self.rate.caveat}", "Worst case: unknown"]
-        worst, how = self._worst_case(budgeted)
-        bound = ", before any retries" if not job.packed else ""
-        bound = f", within the budget of ${job.budget_usd:,.2f}" if job.budget_usd else bound
-        about, margin = ("about ", f" {cost.WITH_MARGIN}") if self.rate.estimated else ("", "")
+            return [f"Price:      unknown, as {self.rate.caveat}", *self._fallback_lines(), self._worst_line()]
+        about = "about " if self.rate.estimated else ""
         each = " for each machine" if job.packed else " for each trial" if cost.most_trials(job) != 1 else ""
         lines = [
             f"Price:      {about}${hourly:,.2f} an hour{each} ({self.rate.caveat})",
-            f"Worst case: ${worst:,.2f}{margin}{bound} ({how})",
+            *self._fallback_lines(),
+            self._worst_line(),
         ]
         for_trials = (self.packed_timeout or math.inf) - cost.USUAL_START_UP - packing.WIND_DOWN_SECONDS
         if job.budget_usd and for_trials < (job.timeout or 0):
             lines.append(f"Warning: the budget leaves about {_span(for_trials)} for trials, less than one's timeout.")
         if lengths := self.lengths:
-            likely = min(worst, self._forecast(job.engine, lengths).usd(hourly))
+            likely = min(self._own_worst_usd, self._forecast(job.engine, lengths).usd(hourly))
             seconds = min(statistics.fmean(lengths.whole), self.timeout or math.inf)
             lines.append(f"Expected:   {about}${likely:,.2f}, at {seconds:,.0f} s a trial as in {lengths.source}")
         return lines
@@ -137,6 +165,11 @@ class Quote:
             lines.append("Trials are shorter than Vertex's start-up, so early stopping will save little.")
         if search and job.steered and search.max_time and search.max_time < 2 * cost.OVERHEAD_SECONDS:
             lines.append("Warning: each steered trial waits 3 to 4 minutes to start, which is much of search.max_time.")
+        elsewhere = [each for each in self.fallbacks if each.job.location != job.location]
+        if elsewhere and (job.built_images() or any(map(is_in_cloud, job.primary.program.inputs.values()))):
+            lines.append(
+                "In another region, the image and gs:// inputs are read where they are. Google bills that traffic."
+            )
         if job.secret_env:
             lines.append("Warning: Vertex shows secret_env values to everyone who can view the project.")
         return "\n".join(lines)
@@ -161,9 +194,20 @@ def _lengths(job: Job, store: Store) -> Lengths | None:
     return None
 
 
-def quote(job: Job, store: Store | None) -> Quote:
-    """A search that Vertex's managed tuning would refuse is priced on the engine that the refusal names."""
-    job = engines.able(job)
+def quote_here(job: Job, store: Store | None = None) -> Quote:
+    """In one placement."""
     rate = cost.rate(job, prices.load())
     packed_timeout = packing.job_timeout(job, rate, trials=cost.most_trials(job)) if job.packed else None
     return Quote(job, rate, cost.trial_timeout(job, rate), _lengths(job, store) if store else None, packed_timeout)
+
+
+def quote(job: Job, store: Store | None) -> Quote:
+    """A search that Vertex's managed tuning would refuse is priced on the engine that the refusal names."""
+    job, fallbacks = engines.able(job), []
+    own = quote_here(job, store)
+    for there in placements.all_placed(job)[1:]:
+        try:
+            fallbacks.append(quote_here(there))
+        except InputError as error:
+            raise InputError(f"the fallback {Placement.of(there).describe()}: {error}") from error
+    return replace(own, fallbacks=fallbacks)

@@ -6,7 +6,7 @@ Only a definite answer fails a check. One that we may not make, or that gets no 
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from submitter.backends.vertex import permissions
@@ -19,7 +19,7 @@ from submitter.google import buckets, provision
 from submitter.google.calls import ServiceError
 from submitter.google.clients import Google
 from submitter.google.refusals import ROLE_FOR, Cause, enable_command
-from submitter.job import packing
+from submitter.job import packing, placements
 from submitter.job.model import Job
 from submitter.listener import Listener
 
@@ -246,7 +246,9 @@ class _Inspection:
         fitting *= packing.trials_per_machine(self._demands.job) if self._demands.job.packed else 1
         fewer = f" `--set search.parallel_trials={fitting}` fits." if fitting else ""
         # That Spot's vCPU quota binds a job rests on one report.
-        return Check(name, "failed" if need.gpu else "warning", f"{problem}{fewer} {ask}")
+        if not need.gpu:
+            return Check(name, "warning", f"{problem}{fewer} {ask}")
+        return Check(name, "failed", f"{problem}{fewer} {ask}{placements.suggestion(self._demands.job)}")
 
     def checks(self) -> Iterator[Check]:
         yield self.project()
@@ -275,12 +277,33 @@ def disabled_apis(google: Google, apis: Sequence[str]) -> list[str]:
     return [] if isinstance(answer, ServiceError) else sorted(answer)
 
 
+def _is_overruled() -> bool:
+    return os.environ.get(SKIP_VARIABLE, "") not in ("", "0")
+
+
+def _lacks_quota(entry: Check) -> bool:
+    return entry.result == "failed" and entry.name.endswith(" quota")
+
+
+def require_anywhere(wanted: Sequence[tuple[Google, Demands]], listener: Listener) -> list[str | None]:
+    """For a job's placements. Returns why each is of no use, if it lacks quota, which is a fault only if all do."""
+    each_ones = [check(google, demands) for google, demands in wanted]
+    lacks = [next(filter(_lacks_quota, found), None) for found in each_ones]
+    everything = list({entry.describe(): entry for found in each_ones for entry in found}.values())
+    if not all(lacks):
+        everything = [replace(entry, result="warning") if _lacks_quota(entry) else entry for entry in everything]
+    _tell(wanted[0][0], everything, listener)
+    return [None if not lack or _is_overruled() else f"{lack.name}: {lack.detail.partition('.')[0]}." for lack in lacks]
+
+
 def require(google: Google, demands: Demands, listener: Listener) -> None:
+    _tell(google, check(google, demands), listener)
+
+
+def _tell(google: Google, found: Sequence[Check], listener: Listener) -> None:
     """Raises with everything that is wrong, so that one round of mending is enough."""
-    found = check(google, demands)
     remarks = [entry for entry in found if entry.result != "ok"]
-    is_overruled = os.environ.get(SKIP_VARIABLE, "") not in ("", "0")
-    if any(entry.result == "failed" for entry in found) and not is_overruled:
+    if any(entry.result == "failed" for entry in found) and not _is_overruled():
         remarks.sort(key=lambda entry: ("failed", "warning", "skipped").index(entry.result))
         follows_from_others = (_API_IS_OFF, _AS_THE_PROJECT)
         lines = "\n".join(entry.describe() for entry in remarks if not entry.detail.endswith(follows_from_others))

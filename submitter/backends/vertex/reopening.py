@@ -4,39 +4,64 @@ from dataclasses import replace
 
 from submitter import clock
 from submitter.backends.vertex import preparation, readiness
-from submitter.backends.vertex.quote import quote
+from submitter.backends.vertex.quote import quote_here
 from submitter.errors import InputError, SubmitError
+from submitter.google import provision
 from submitter.google.clients import Google
+from submitter.history import copies
 from submitter.history.store import Store
-from submitter.job import remainder
+from submitter.images import publishing
+from submitter.images.publishing import ImagePlan
+from submitter.job import moving, packing, placements, remainder
+from submitter.job.model import Job
 from submitter.job.state import Run
 from submitter.listener import Listener
 
 
-def _from_managed(rest: Run, google: Google, store: Store, listener: Listener) -> Run:
-    """Our loop may need more in the image, so that is built as for a new job. One that is named keeps its digest."""
-    preparation.check_image(rest.job, listener)
-    ready = preparation.prepared(rest, google, store, listener)
-    pinned = {image: uri for image, uri in rest.images.items() if image not in rest.job.built_images()}
-    digests = {image: digest for image, digest in rest.provenance.images.items() if image in pinned}
-    provenance = replace(ready.provenance, images=ready.provenance.images | digests)
-    return replace(ready, images=ready.images | pinned, provenance=provenance, managed=rest.job.packed)
+def _images_to_build(before: Run, job: Job, google: Google, store: Store, listener: Listener) -> ImagePlan:
+    """When our loop carries a managed search on, it may need more in the image. Only its own machine can add that."""
+    if before.job.engine != "managed":
+        return ImagePlan()
+    preparation.check_image(job, listener)
+    if not copies.is_adopted(before, store):
+        return publishing.plan(google, job, listener)
+    if job.packed and job.built_images():
+        raise InputError(
+            f"{before.id} has no image with our loop, and its code is not here. Use search.engine=steered."
+        )
+    return ImagePlan()
 
 
 def prepared(before: Run, longer: Run, google: Google, store: Store, listener: Listener) -> Run:
     left = remainder.usd_left(longer, clock.now())
     rest = replace(longer, job=remainder.job_left(longer).model_copy(update={"budget_usd": left}))
     try:
-        price = quote(rest.job, store)
+        own, *fallbacks = (quote_here(job, store) for job in placements.all_placed(rest.job)[rest.place :])
     except InputError as error:
         if left is None:
             raise
         raise InputError(f"${left:,.2f} of the budget is left. {error} Its total is --set budget_usd=USD.") from error
-    if before.job.engine == "managed":
-        return replace(_from_managed(rest, google, store, listener), job=longer.job)
     preparation.resolved(longer)  # its secrets must be in this shell
-    demands = preparation.demands(rest.job, google.project, longer.output, None)
-    readiness.require(google, replace(demands, upload_bucket=None), listener)
-    if not listener.confirm(price.describe(google.project)):
+    plan = _images_to_build(before, rest.job, preparation.google_for(rest, 0), store, listener)
+    output = longer.output or preparation.output_of(longer.placed_job, google.project, longer.id)
+    # It may be in a fallback's region, but its image is built in its own.
+    repository = provision.repository_of(rest.job, google.project) if plan.builder else None
+    demands = preparation.demands(rest.placed_job, google.project, output, plan.builder)
+    upload_bucket = demands.upload_bucket if plan.builder == "cloud" else None
+    quotas = () if moving.can_move(rest) else demands.quotas
+    readiness.require(
+        google, replace(demands, upload_bucket=upload_bucket, repository=repository, quotas=quotas), listener
+    )
+    if not listener.confirm(replace(own, fallbacks=fallbacks).describe(google.project, plan.describe())):
         raise SubmitError("nothing was submitted.")
-    return replace(longer, timeout=price.timeout)
+    built = publishing.publish(google, plan, str(upload_bucket), listener)
+    digests = longer.provenance.images | {image: uri.rpartition("@")[2] for image, uri in built.items()}
+    return replace(
+        longer,
+        timeout=own.timeout,
+        output=output,
+        record_root=longer.record_root or (packing.record_root_of(longer.id, output) if longer.job.packed else None),
+        images=longer.images | built,
+        provenance=replace(longer.provenance, images=digests),
+        managed=longer.job.packed,
+    )

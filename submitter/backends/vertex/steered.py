@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from submitter.backends.supervised import SupervisedBackend
 from submitter.backends.vertex import preparation, reopening
@@ -9,7 +10,9 @@ from submitter.backends.vertex.base import VertexBackend
 from submitter.backends.vertex.custom_jobs import CustomJobRunner
 from submitter.errors import SubmitError
 from submitter.google import jobs, logs
-from submitter.history.store import Store
+from submitter.google.clients import Google
+from submitter.history.shared_record import SharedRecord
+from submitter.history.store import JobStore, Store
 from submitter.job.log_line import LogLine
 from submitter.job.state import Run
 from submitter.job.wire import RUN_LABEL
@@ -24,34 +27,59 @@ class SteeredBackend(VertexBackend, SupervisedBackend):
     can_limit_power = False
     halt_after = 0  # a supervisor sleeps between polls, and may be waiting for a service that is down
     stuck_after = 300
+    watch_pause = 2
 
     def __init__(self, store: Store, listener: Listener) -> None:
         VertexBackend.__init__(self, store, listener)
         SupervisedBackend.__init__(self, store, listener)
+        self._shared: dict[str, SharedRecord] = {}
+
+    def _store_of(self, run: Run) -> JobStore:
+        if run.record_root and run.id not in self._shared:
+            records, note = self.records(run), self._listener.note
+            self._shared[run.id] = SharedRecord(run, self._store, records.bucket(attempts=2), records.hurried(), note)
+        return self._shared.get(run.id, self._store)
 
     def prepared(self, draft: Run) -> Run:
         preparation.check_image(draft.job, self._listener)
-        return preparation.prepared(draft, self.connect(draft), self._store, self._listener)
+        run = preparation.prepared(draft, self.connect(draft), self._store, self._listener)
+        if run.job.recurring:
+            self.records(run).copy_runs_named(run.name, self._listener.note)
+        return self.records(run).begin(run, self._listener.note)
 
     def prepared_again(self, before: Run, longer: Run) -> Run:
-        return reopening.prepared(before, longer, self.connect(longer), self._store, self._listener)
+        run = reopening.prepared(before, longer, self.connect(longer), self._store, self._listener)
+        if before.managed and before.record_root:  # nobody may have been there to record its end
+            self.records(before).publish(before)
+        return run
 
     def runner(self, run: Run) -> Runner:
-        return CustomJobRunner(run, self.connect(run), self._listener.note)
+        def confirm() -> None:
+            if shared := self._shared.get(run.id):
+                shared.confirm(run.id)
+
+        return CustomJobRunner(run, partial(self.connect, run), confirm, self._listener.note)
+
+    def _give_way(self, run: Run) -> None:
+        """A create call that was on its way when this process fell asleep arrives after its attempt was given up."""
+        recorded = {(t.id, each.number): each for t in self._store_of(run).get(run.id).trials for each in t.attempts}
+        for trial in (trial for trial in run.trials if trial.handle and trial.latest.is_active):
+            if (there := recorded.get((trial.id, trial.attempt))) and not there.is_active and not there.handle:
+                jobs.cancel(self.connect(run, trial.latest.place), str(trial.handle))
 
     def _halt(self, run: Run) -> None:
-        google = self.connect(run)
-
-        def cancel_all(names: list[str]) -> None:
+        def cancel_all(targets: list[tuple[Google, str]]) -> None:
+            _ = [google.jobs for google, _ in targets]  # made once, before the threads want them
             with ThreadPoolExecutor(_CANCELS_AT_ONCE) as pool:
-                list(pool.map(lambda name: jobs.cancel_in_a_hurry(google, name), names))
+                list(pool.map(lambda target: jobs.cancel_in_a_hurry(*target), targets))
 
         try:
-            _ = google.jobs  # made once, before the threads want it
-            cancel_all([trial.handle for trial in run.trials if trial.handle and trial.latest.is_active])
+            active = (trial.latest for trial in run.trials if trial.latest.is_active)
+            cancel_all([(self.connect(run, each.place), each.handle) for each in active if each.handle])
             # The list shows any that the record does not know of, and any request that did not arrive.
-            listed = jobs.labelled(google, jobs.CUSTOM, {RUN_LABEL: run.id}, attempts=2)
-            cancel_all([remote.name for remote in listed if not jobs.is_ending(remote)])
+            for google in self.regions(run):
+                listed = jobs.labelled(google, jobs.CUSTOM, {RUN_LABEL: run.id}, attempts=2)
+                cancel_all([(google, remote.name) for remote in listed if not jobs.is_ending(remote)])
         except SubmitError as error:
             self._listener.note(f"Warning: not every machine is known to be stopping: {error}")
 
@@ -59,12 +87,12 @@ class SteeredBackend(VertexBackend, SupervisedBackend):
         run = self.refresh(run)
         ended = run.ended
         if run.state == "interrupted":  # no more will start, so the log ends with the trials that are running
-            google = self.connect(run)
-            remotes = [jobs.get(google, t.handle) for t in run.trials if t.state == "running" and t.handle]
+            running = (trial.latest for trial in run.trials if trial.state == "running")
+            remotes = [jobs.get(self.connect(run, each.place), each.handle) for each in running if each.handle]
             if all(remote is None or jobs.has_ended(remote) for remote in remotes):
                 ends = [*(jobs.moment(r.end_time) for r in remotes if r), *(trial.ended for trial in run.trials)]
                 ended = max(filter(None, ends), default=0.0)
-        return logs.Sources(run.tuning_jobs | run.trial_jobs, ended)
+        return logs.Sources(run.earlier_jobs | run.trial_jobs, ended)
 
     def logs(self, run: Run, *, follow: bool) -> Iterator[LogLine]:
         follower = logs.Follower(self.connect(run), run.created, self._listener.note)

@@ -40,6 +40,15 @@ class Waits:
                 self._lines = {}  # how long it has waited is still worth saying
         return self._lines.get(number, [])
 
+    def has_machine(self, remote: Any, since: float) -> bool | None:
+        """None if that cannot be told: a tuning job counts as running from the start, and only its log says more."""
+        if jobs.is_waiting(remote) or not jobs.is_tuning(remote):
+            return not jobs.is_waiting(remote)
+        if any(trial.measurements or trial.final_measurement.metrics for trial in remote.trials):
+            return True
+        lines = self._service_lines(remote.name.rpartition("/")[2], (), since)
+        return any(map(_UNDER_WAY.search, lines)) if lines else None
+
     def explain(self, remote: Any, since: float, others: Collection[str] = ()) -> str | None:
         """None if it is not waiting. `others` are the numbers of more jobs, made after `since`, to be asked about."""
         # A tuning job counts as running from the start, while its first trials still wait.

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from submit_trainer.runtime.reports import Report
 from submitter import clock
-from submitter.backends.packed.site import OUTAGE_MINUTES, despite_outages
-from submitter.google.calls import ServiceError
-from submitter.history.store import Store
+from submitter.google.calls import ServiceError, patiently
+from submitter.history.store import LoopStore
 from submitter.job.state import Run, Trial
 
+OUTAGE_MINUTES = 20  # for which Cloud Storage is waited for. The machines are paid for meanwhile
 _PROGRESS_SECONDS = 5  # between writes that nothing waits for
 _CANCEL_SECONDS = 10
 _RETRY_SECONDS = 3
@@ -39,7 +39,7 @@ def _as_it_is_now(trial: Trial) -> Trial:
 class Batches:
     """Whoever acts on a save must first see `write` return True."""
 
-    def __init__(self, store: Store, note: Callable[[str], None]) -> None:
+    def __init__(self, store: LoopStore, note: Callable[[str], None]) -> None:
         self._store, self._note = store, note
         self._waiting: deque[_Batch] = deque()
         self._is_urgent = self._is_cancelled = False
@@ -57,7 +57,7 @@ class Batches:
         self._is_urgent |= any(trial.state != "running" for trial in trials)
 
     def reports(self, run_id: str, trial: int, attempt: int) -> list[Report]:
-        return despite_outages(lambda: self._store.reports(run_id, trial, attempt))
+        return patiently(lambda: self._store.reports(run_id, trial, attempt), self._note, OUTAGE_MINUTES, pause=5)
 
     def is_cancel_requested(self, run_id: str) -> bool:
         if not self._is_cancelled and not self._failing_since and clock.now() >= self._asked_at + _CANCEL_SECONDS:

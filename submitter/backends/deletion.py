@@ -1,0 +1,120 @@
+"""What `delete` removes: only folders that are named after the job, which no other job writes in."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from submit_trainer.runtime.objects import is_uri
+from submitter.backends.vertex.base import VertexBackend
+from submitter.errors import InputError, SubmitError
+from submitter.google import buckets
+from submitter.history.record import Record
+from submitter.job import ids
+from submitter.job.state import Run
+from submitter.listener import Listener
+from submitter.paths import size_of, size_text
+
+_MOST_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class _Part:
+    location: str
+    sizes: list[int]  # of its files
+    objects: list[str]  # in a bucket
+
+
+class Deletion:
+    def __init__(self, run: Run, store: Record, listener: Listener, *, keep_best: bool) -> None:
+        if not run.finished:
+            raise InputError(f"{run.id} is {run.state}. End it first:\n  submit cancel {run.id}")
+        if keep_best and run.best is None:
+            raise InputError(f"{run.id} has no best trial to keep, so nothing was deleted.")
+        self._run, self._store, self._keep_best = run, store, keep_best
+        self._vertex = VertexBackend(store, listener)
+        self._parts = [part for part in map(self._measured, dict.fromkeys(self._locations())) if part.sizes]
+
+    def _outputs(self) -> list[str]:
+        outputs = (self._run.output, *(place.output for place in self._run.places))
+        return list(dict.fromkeys(filter(None, outputs)))
+
+    def _is_its_own(self, folder: str) -> bool:
+        is_named_after_it = ids.is_whole(self._run.id) and folder.endswith(f"/{self._run.id}")
+        return is_named_after_it or folder == str(self._store.folder(self._run.id) / "output")
+
+    def _locations(self) -> Iterator[str]:
+        run, outputs = self._run, [output for output in self._outputs() if self._is_its_own(output)]
+        if self._keep_best:
+            losers = [trial.id for trial in run.trials if trial is not run.best]
+            yield from (f"{output}/{number}" for output in outputs for number in losers if not os.path.islink(output))
+            return
+        folder = str(self._store.folder(run.id))
+        yield from (output for output in outputs if not output.startswith(f"{folder}/"))
+        if run.record_root and f"{run.record_root}/{run.id}" not in outputs:
+            yield f"{run.record_root}/{run.id}/record"
+        yield folder
+
+    def _measured(self, location: str) -> _Part:
+        if not is_uri(location):
+            return _Part(location, size_of(Path(location)), [])
+        sizes = buckets.sizes(self._vertex.connect(self._run), location)
+        return _Part(location, list(sizes.values()), list(sizes))
+
+    @property
+    def size(self) -> int:
+        return sum(sum(part.sizes) for part in self._parts)
+
+    @property
+    def is_empty(self) -> bool:
+        return self._keep_best and not self._parts
+
+    def describe(self) -> str:
+        run, best = self._run, self._run.best
+        what = f"the files of every trial of {run.id} but the best, {best.id}" if best and self._keep_best else run.id
+        lines = [f"This deletes {what}, {size_text(self.size)} in all."]
+        lines += [
+            f"  {part.location} ({len(part.sizes):,} file(s), {size_text(sum(part.sizes))})" for part in self._parts
+        ]
+        if more := lines[1 + _MOST_SHOWN :]:
+            lines[1 + _MOST_SHOWN :] = [f"  ... and {len(more)} more"]
+        lines += [
+            f"{each} stays, as other jobs may write there too."
+            for each in self._outputs()
+            if not self._is_its_own(each)
+        ]
+        if run.placement and not self._keep_best:
+            lines.append("Vertex's own entry and logs stay, as do its image and uploaded inputs, which jobs share.")
+        return "\n".join(lines)
+
+    def _check_unchanged(self) -> None:
+        run = self._run
+        now = self._vertex.records(run).read(run.id) if run.record_root else self._store.look_for(run.id)
+        if now and len(now.extensions) != len(run.extensions):
+            raise SubmitError(f"{run.id} has been carried on meanwhile, so nothing was deleted.")
+
+    def _remove(self, part: _Part) -> None:
+        if part.objects:  # its record goes last, so that a deletion that was cut off can be done again
+            google, record = self._vertex.connect(self._run), f"{self._run.record_root}/{self._run.id}/record/"
+            buckets.delete(google, [uri for uri in part.objects if not uri.startswith(record)])
+        elif os.path.islink(part.location):
+            os.unlink(part.location)
+        elif part.location != str(self._store.folder(self._run.id)):
+            shutil.rmtree(part.location)
+
+    def carry_out(self) -> None:
+        run = self._run
+        self._check_unchanged()
+        for part in self._parts:
+            self._remove(part)
+        if self._keep_best:
+            return
+        if run.record_root:
+            (bucket := self._vertex.records(run).bucket()).forget(run.id)
+            if run.schedule:
+                bucket.mark_as_deleted(run.id)
+        for location in self._locations():  # with any folder that held no file
+            if not is_uri(location) and os.path.isdir(location):
+                shutil.rmtree(location)
+        self._store.forget(run.id)

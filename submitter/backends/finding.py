@@ -1,0 +1,87 @@
+"""From what a user calls a job to its run: on this machine, or in a project."""
+
+import contextlib
+import re
+from typing import TYPE_CHECKING
+
+from submitter.errors import InputError, SubmitError
+from submitter.history.record import Record
+from submitter.job.state import Run
+from submitter.job.wire import RESOURCE_FORM
+from submitter.listener import Listener
+
+if TYPE_CHECKING:
+    from submitter.backends.vertex.directory import Directory
+
+
+def checked_place(project: str | None, region: str | None) -> tuple[str, str | None]:
+    """Both become part of an address."""
+    from submitter.formats import load
+    from submitter.google.clients import need_project
+
+    project = need_project(project)
+    given = {"project": None if project.isdecimal() else project, "region": region}
+    job = load.places_only({key: value for key, value in given.items() if value})
+    return project, job.region
+
+
+def directory(project: str | None, region: str | None, store: Record, listener: Listener) -> "Directory":
+    from submitter.backends.vertex.directory import Directory
+
+    return Directory(*checked_place(project, region), store, listener)
+
+
+def _caught_up(run: Run, store: Record, listener: Listener) -> Run:
+    """Another machine may have carried it on. Our loop's unfinished jobs are read from the bucket anyway."""
+    if not run.record_root or not (run.finished or run.job.engine == "managed"):
+        return run
+    from submitter.backends.vertex.base import VertexBackend
+
+    with contextlib.suppress(SubmitError):  # offline or signed out, the copy is still worth having
+        return VertexBackend(store, listener).records(run).catch_up(run)
+    return run
+
+
+def _in_a_project(
+    reference: str, project: str | None, region: str | None, store: Record, listener: Listener
+) -> Run | None:
+    from submitter.google import jobs
+    from submitter.google.clients import default_project, need_project
+    from submitter.job.model import DEFAULT_REGION
+
+    if match := re.fullmatch(RESOURCE_FORM, reference):
+        return directory(match[1], match[2], store, listener).by_number([reference])
+    if reference.isascii() and reference.isdecimal():
+        project, region = need_project(project), region or DEFAULT_REGION
+        names = (f"projects/{project}/locations/{region}/{kind}/{reference}" for kind in (jobs.TUNING, jobs.CUSTOM))
+        return directory(project, region, store, listener).by_number(names)
+    project = project or default_project()
+    return directory(project, region, store, listener).find(reference) if project and reference else None
+
+
+def find(
+    reference: str, project: str | None, region: str | None, store: Record, listener: Listener, *, prefer_own: bool
+) -> Run:
+    """With a project, a name means that project's newest job of the name, as it does on every other machine."""
+    own = store.find(reference)
+    is_by_name = own is not None and own.name == reference != own.id
+    if own and (prefer_own or not (project and is_by_name)):
+        return _caught_up(own, store, listener)
+    try:
+        theirs = _in_a_project(reference, project, region, store, listener)
+    except SubmitError as error:
+        if own is None:
+            raise
+        listener.note(f"Warning: this machine's {own.id} is used, as the project was not searched: {error}")
+        return own
+    # A job that was only just submitted may not be listed yet.
+    is_newer = own and theirs and own.placement and own.job.project == project and own.created > theirs.created
+    run = own if is_newer or not theirs else theirs
+    if run is None:
+        where = f"list --project {project}` shows" if project else "list` shows this machine's, and --project looks for"
+        raise InputError(f"there is no job {reference!r}. `submit {where} a project's.")
+    if run is theirs and run.job.recurring and run.record_root:
+        from submitter.backends.vertex.base import VertexBackend
+
+        VertexBackend(store, listener).records(run).copy_runs_named(run.name, listener.note)
+    return run

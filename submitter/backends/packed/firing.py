@@ -1,0 +1,103 @@
+"""The first step of a scheduled job's primary: is this firing the one that trains, and if so, as what run?"""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from submit_trainer.runtime.objects import is_in_cloud
+from submit_trainer.runtime.structured import emit
+from submitter import clock
+from submitter.backends.packed.site import Site
+from submitter.errors import SubmitError
+from submitter.google import buckets
+from submitter.google.calls import ServiceError
+from submitter.history import provenance
+from submitter.history.bucket_record import BucketRecord
+from submitter.job import firings
+from submitter.job.cost import OVERHEAD_SECONDS
+from submitter.job.packing import Assignment
+from submitter.job.state import Run
+from submitter.job.timetable import Timetable
+from submitter.search.lessons import earlier_costs
+
+_STARTING_SECONDS = 300  # between a firing's claim and its lease
+_READS_AT_ONCE = 8
+
+
+class _Claim(NamedTuple):
+    """Of the latest firing that trained."""
+
+    run_id: str
+    due: float
+    at: float
+
+
+def _claim_in(content: bytes | None) -> _Claim | None:
+    try:
+        run_id, due, at = json.loads(content or "")
+        return _Claim(str(run_id), float(due), float(at))
+    except (ValueError, TypeError):
+        return None
+
+
+def _objection(latest: _Claim, due: float, store: BucketRecord) -> str | None:
+    if latest.due >= due:
+        return f"{latest.run_id} is the run for this time of the schedule"
+    earlier = store.look_for(latest.run_id)
+    is_alive = store.is_leased(latest.run_id) or clock.now() < latest.at + _STARTING_SECONDS
+    return f"{latest.run_id} is still running" if is_alive and not (earlier and earlier.finished) else None
+
+
+def _claim(site: Site, template: Assignment, due: float) -> str | None:
+    """None once this firing is the latest, or else why it is not to train."""
+    objects, uri, run_id = site.objects(), f"{template.record}/latest", site.assignment.run_id
+    while True:
+        generation = objects.generation(uri)
+        latest = _claim_in(objects.read(uri))
+        if latest and latest.run_id == run_id:
+            return None
+        if latest and (objection := _objection(latest, due, site.store())):
+            return objection
+        if objects.write(uri, json.dumps([run_id, due, clock.now()]).encode(), over=generation) is not None:
+            return None
+
+
+def _namesakes(run: Run, store: BucketRecord) -> list[Run]:
+    def read(run_id: str) -> Run | None:
+        try:
+            return store.look_for(run_id)
+        except SubmitError as error:
+            if isinstance(error, ServiceError) and error.is_passing:
+                raise
+            emit(f"Warning: one earlier run is not learnt from: {error}")
+            return None
+
+    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+        return [other for other in pool.map(read, store.ids_named(run.name)) if other and other.name == run.name]
+
+
+def _with_todays_facts(run: Run, site: Site) -> Run:
+    program = run.job.primary.program
+    now = provenance.remote_fingerprints(run.job, lambda uri: buckets.fingerprint(site.google, uri))
+    frozen = {flag: then for flag, then in run.provenance.inputs.items() if not is_in_cloud(program.inputs[flag])}
+    costs = earlier_costs(run, _namesakes(run, site.store())) if run.job.recurring else []
+    return replace(run, provenance=replace(run.provenance, inputs=frozen | now), earlier_costs=costs)
+
+
+def begin(site: Site, template: Assignment) -> str | None:
+    """Writes the run's record, or returns why there is to be none. It is safe to do again."""
+    store = site.store()
+    if store.look_for(site.assignment.run_id):
+        return None
+    pattern = BucketRecord(site.objects(), template.root, Path.cwd()).get(template.run_id)
+    if pattern.schedule is None:
+        raise SubmitError(f"{template.record} is not the template of a schedule.")
+    now = clock.now()
+    due = Timetable(pattern.schedule.cron, pattern.schedule.time_zone).latest(now)
+    if objection := _claim(site, template, due):
+        return objection
+    run = firings.run_of(pattern, site.assignment, site.custom_job, max(due, now - OVERHEAD_SECONDS))
+    store.save(_with_todays_facts(run, site))
+    return None

@@ -1,0 +1,167 @@
+"""A project's jobs, whoever started them and from wherever."""
+
+import contextlib
+import itertools
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from submitter.backends.packed.account import SKIPPED
+from submitter.backends.registry import backend_for
+from submitter.backends.vertex.adoption import Adoption, is_one_of_many, labelled_id
+from submitter.backends.vertex.records import Records
+from submitter.errors import InputError, SubmitError
+from submitter.google import buckets, jobs, listing
+from submitter.google.calls import ServiceError
+from submitter.google.clients import Google
+from submitter.google.listing import Entry
+from submitter.history.record import Record
+from submitter.job import hardware, ids
+from submitter.job.model import DEFAULT_REGION
+from submitter.job.state import Run
+from submitter.job.wire import ID_FORM, SCHEDULE_LABEL
+from submitter.listener import Listener
+
+_READS_AT_ONCE = 8
+_MOST_NAMED = 6
+
+
+def _id_of(entry: Entry) -> str:
+    return labelled_id(entry.labels) or ids.derived_id(entry.display_name, entry.name)
+
+
+def _one_for_each_run(entries: Iterable[Entry]) -> Iterator[Entry]:
+    seen = set()
+    for entry in entries:
+        key = _id_of(entry) if is_one_of_many(entry.labels) else entry.name
+        if key not in seen:
+            seen.add(key)
+            yield entry
+
+
+def _may_be(entry: Entry, reference: str) -> bool:
+    is_its_trial = re.fullmatch(rf"{re.escape(reference[:100])} trial \d+", entry.display_name)
+    names = (entry.display_name, _id_of(entry), ids.derived_id(entry.display_name, entry.name))
+    return reference in names or bool(is_its_trial and is_one_of_many(entry.labels))
+
+
+class Directory:
+    def __init__(self, project: str, region: str | None, store: Record, listener: Listener) -> None:
+        """With no region, it looks in all."""
+        self._regions = hardware.regions_to_search(region, DEFAULT_REGION)
+        self._google, self._store, self._listener = Google(project, self._regions[0]), store, listener
+        self._clients = {self._google.region: self._google}
+
+    def _entries(self) -> Iterator[Entry]:
+        return _one_for_each_run(listing.entries(self._google, self._regions, self._listener.note))
+
+    def _client(self, region: str) -> Google:
+        return self._clients.setdefault(region, Google(self._google.project, region))
+
+    def _adopt(self, entry: Entry, store: Record) -> Run | None:
+        google = self._client(entry.region)
+        remote = jobs.peek(google, entry.name)
+        return remote and Adoption(google, store, self._listener).run_of(remote)
+
+    # A steered job has no Vertex job until its first trial starts, and one that Vertex refused never has.
+
+    def _usual_records(self, store: Record) -> Records:
+        bucket = buckets.default_bucket(self._google.project, self._google.region)
+        return Records(self._google, f"gs://{bucket}/jobs", store)
+
+    def _ids_in_the_bucket(self, start: str = "") -> list[str]:
+        try:
+            return self._usual_records(self._store).bucket(attempts=2).ids(start)
+        except ServiceError:  # there need be no such bucket
+            return []
+
+    def _from_the_bucket(self, run_id: str, store: Record) -> Run | None:
+        records = self._usual_records(store)
+        with contextlib.suppress(ServiceError):
+            stored = records.read(run_id, records.hurried())
+            return stored and records.later_of(store.look_for(run_id), stored)
+        return None
+
+    # Finding one
+
+    def by_number(self, names: Iterable[str]) -> Run:
+        names = list(names)
+        number, where = names[0].rpartition("/")[2], f"{self._google.project}, {self._google.region}"
+        remote = next(filter(None, (jobs.peek(self._google, name) for name in names)), None)
+        if remote is None:
+            raise InputError(f"Vertex has no job {number} in {where}. Check --project and --region.")
+        if run := Adoption(self._google, self._store, self._listener).run_of(remote):
+            return run
+        raise InputError(f"Vertex's job {number} has no record: it was deleted, or its schedule skipped it.")
+
+    def _by_prefix(self, reference: str, entries: Iterable[Entry]) -> Run | None:
+        adopted = (self._adopt(entry, self._store) for entry in entries)
+        in_bucket = self._ids_in_the_bucket(reference) if re.fullmatch(ID_FORM, reference) else []
+        recorded = (self._from_the_bucket(run_id, self._store) for run_id in in_bucket)
+        found: dict[str, Run] = {}
+        for run in filter(None, itertools.chain(adopted, recorded)):
+            found |= {run.id: run} if run.id.startswith(reference) else {}
+            if len(found) == _MOST_NAMED:
+                break
+        if named := [run for run in found.values() if run.name == reference]:
+            return max(named, key=lambda run: run.created)
+        if len(found) > 1:
+            raise InputError(f"{reference!r} could be any of: {', '.join(found)}.")
+        return next(iter(found.values()), None)
+
+    def find(self, reference: str) -> Run | None:
+        """By id, name (the newest wins), or unique prefix of an id."""
+        if ids.is_whole(reference) and (run := self._from_the_bucket(reference, self._store)):
+            return run
+        prefixed = []
+        for entry in self._entries():
+            if _may_be(entry, reference):
+                run = self._adopt(entry, self._store)
+                if run and (reference in (run.id, run.name) or reference == ids.derived_id(run.name, entry.name)):
+                    return run
+            elif _id_of(entry).startswith(reference):
+                prefixed.append(entry)
+        return self._by_prefix(reference, prefixed)
+
+    # Listing them
+
+    def _as_it_is(self, scratch: Path, run_id: str, is_kept: bool, read: Callable[[Record], Run | None]) -> Run | None:
+        """For a thread, which needs a store of its own. Merely listing a job does not add it to this machine's."""
+        store, run = Record(self._store.home if is_kept else scratch), None
+        try:
+            run = read(store)
+            if run and not run.finished:
+                run = backend_for(run, store, self._listener).refresh(run)
+        except SubmitError as error:
+            self._listener.note(f"Warning: {run_id} is {'shown as last seen' if run else 'left out'}: {error}")
+        return None if run and run.reason == SKIPPED else run
+
+    def newest(self, limit: int = -1) -> list[Run]:
+        found: dict[str, Run] = {}
+
+        def of_entry(entry: Entry) -> Run | None:
+            # A schedule's runs are kept, since what each has learnt is worked out from all of them.
+            is_kept = SCHEDULE_LABEL in entry.labels or entry.name in own.values()
+            is_kept |= is_one_of_many(entry.labels) and _id_of(entry) in own
+            return self._as_it_is(scratch, _id_of(entry), is_kept, lambda store: self._adopt(entry, store))
+
+        def of_id(run_id: str) -> Run | None:
+            return self._as_it_is(scratch, run_id, run_id in own, lambda store: self._from_the_bucket(run_id, store))
+
+        def room_before(entry: Entry) -> int:
+            """How many more are wanted. A steered job's latest trial may be much newer than the job."""
+            return 100 if limit < 0 else limit - sum(run.created >= entry.created for run in found.values())
+
+        entries, own = self._entries(), self._store.resources()
+        with tempfile.TemporaryDirectory(prefix="submit-list-") as folder, ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+            Record(scratch := Path(folder))
+            while (entry := next(entries, None)) and (room := room_before(entry)) > 0:
+                batch = [entry, *itertools.islice(entries, room - 1)]
+                _ = [self._client(each.region).jobs for each in batch]  # made once, before the threads want them
+                found |= {run.id: run for run in pool.map(of_entry, batch) if run}
+            if entry is None:
+                unseen = [run_id for run_id in self._ids_in_the_bucket() if run_id not in found]
+                found |= {run.id: run for run in pool.map(of_id, unseen) if run}
+        return sorted(found.values(), key=lambda run: -run.created)[: None if limit < 0 else limit]

@@ -1,0 +1,75 @@
+"""Managed and packed jobs run with nobody there, but only a waiting `submit` can move one to its next placement."""
+
+from abc import ABC, abstractmethod
+
+from submitter import clock
+from submitter.backends.vertex.base import VertexBackend
+from submitter.backends.vertex.waiting import Waits
+from submitter.google import jobs
+from submitter.google.calls import patiently
+from submitter.history.store import Store
+from submitter.job import moving
+from submitter.job.state import Run
+from submitter.listener import Listener
+
+
+class SelfRunningBackend(VertexBackend, ABC):
+    def __init__(self, store: Store, listener: Listener) -> None:
+        super().__init__(store, listener)
+        self._waits_of: dict[str, Waits] = {}
+        self._with_machines: set[str | None] = set()  # Vertex jobs that were seen to have theirs
+
+    @abstractmethod
+    def _look(self, run: Run) -> Run:
+        """The job as it is now, with why it waits. It is `interrupted` and `leaving` once it is ready to move."""
+
+    @abstractmethod
+    def _mark_as_leaving(self, run: Run, reason: str) -> bool:
+        """Record that the cancel to come is no end of the job. False if it has got further meanwhile."""
+
+    @abstractmethod
+    def _moved(self, run: Run) -> Run:
+        """Start it in its next placement, unless another process has been quicker."""
+
+    def _waits(self, run: Run) -> Waits:
+        return self._waits_of.setdefault(f"{run.id} {run.place}", Waits(self.connect(run)))
+
+    def _awaits_its_machine(self, run: Run) -> bool:
+        is_under_way = run.state in ("submitting", "queued", "running")
+        return is_under_way and moving.can_move(run) and run.resource not in self._with_machines
+
+    def _leave_if_overdue(self, run: Run) -> None:
+        google = self.connect(run)
+        remote = jobs.peek(google, run.resource) if run.resource and run.state != "submitting" else None
+        if remote is None or jobs.is_ending(remote):
+            return
+        has_machine = self._waits(run).has_machine(remote, run.created)
+        waited = clock.now() - (jobs.moment(remote.create_time) or clock.now())
+        if has_machine and not run.leaving:
+            self._with_machines.add(run.resource)
+        elif run.leaving or (
+            has_machine is False and moving.is_overdue(run, waited) and self._mark_as_leaving(run, moving.too_long(run))
+        ):
+            jobs.cancel(google, remote.name)
+
+    def _keep_moving(self, run: Run) -> Run:
+        """One look at the job, and whatever that calls for."""
+        run = patiently(lambda: self._look(run), self._listener.note)
+        while run.state == "interrupted" and run.leaving and moving.can_move(run):
+            run = self._moved(run)
+        if self._awaits_its_machine(run):
+            patiently(lambda: self._leave_if_overdue(run), self._listener.note)
+        return run
+
+    def _await_its_machine(self, run: Run) -> Run:
+        if run.finished or not moving.can_move(run):
+            return run
+        self._listener.note(
+            "Waiting until the job has its machine, since only a waiting submit can move it to a fallback. "
+            "Ctrl-C leaves it queued where it is."
+        )
+        pauses = clock.lengthening(0.5, 10)
+        while self._awaits_its_machine(run := self._keep_moving(run)):
+            self._listener.update(run)
+            clock.sleep(next(pauses))
+        return run

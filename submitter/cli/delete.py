@@ -1,0 +1,36 @@
+import sys
+from typing import Annotated
+
+import typer
+
+from submitter.cli import options, terminal
+from submitter.errors import InputError
+
+
+def command(
+    job: options.JobName,
+    keep_best: Annotated[bool, typer.Option("--keep-best", help="Only the other trials' files.")] = False,
+    project: options.Project = None,
+    region: options.AnyRegion = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would go, and delete nothing.")] = False,
+    yes: options.Yes = False,
+) -> None:
+    """Remove a finished job, or all its models but the best."""
+    from submitter import api
+    from submitter.backends.deletion import Deletion
+    from submitter.cli.watcher import Notes
+    from submitter.history.record import Record
+    from submitter.paths import size_text
+
+    run = api.status(options.find(job, project, region), listener=Notes())
+    deletion = Deletion(run, Record(), Notes(), keep_best=keep_best)
+    terminal.say(summary := deletion.describe())
+    if dry_run or deletion.is_empty:
+        return
+    if not yes and not sys.stdin.isatty():
+        raise InputError("nothing was deleted, as there is no terminal to ask in. Add --yes.")
+    if not yes and not terminal.ask("Delete?", about=summary):
+        terminal.note("Nothing was deleted.")
+        raise typer.Exit(1)
+    deletion.carry_out()
+    terminal.say(f"Deleted {size_text(deletion.size)}.")
