@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from smoke_parts import facts, plan
+from smoke_parts import facts, plan, schedule
 from smoke_parts.recording import Recording
 from submitter import Job, Run, SubmitError, api
 from submitter.backends.vertex import quote
@@ -54,7 +54,7 @@ class Smoke:
                 expected = plan.EXPECTED_STATES.get(name, "succeeded")
                 self._tell(f"the {name} job ends as it should", run.state == expected, run.reason or run.state)
 
-    def run(self, planned: dict[str, Job], tiny_image: Job) -> None:
+    def run(self, planned: dict[str, Job], tiny_image: Job, account: str | None) -> None:
         runs, folder, recording, watcher = self._runs, self._folder, self.recording, Watcher(yes=True)
         try:
             self._check("the project", facts.of_the_project(self._google, planned["managed"], recording))
@@ -67,6 +67,8 @@ class Smoke:
             self._check("the packed job", facts.of_a_packed_job(runs["packed"], folder, recording))
             self._check("the endings", facts.of_the_endings(runs, recording))
             self._check("the trainer", facts.of_the_trainer(runs["trainer"], folder))
+            account = account or f"{str(runs['managed'].resource).split('/')[1]}-compute@developer.gserviceaccount.com"
+            self._check("a schedule", schedule.facts(self._google, plan.scheduled(planned), account, watcher))
             if "gpu" in runs:
                 self._check("the GPU", facts.of_the_gpu(runs["gpu"], folder))
         finally:
@@ -80,10 +82,11 @@ class Smoke:
 
 
 def _price(planned: dict[str, Job], project: str, gpu: str | None) -> str:
-    worst = sum(quote.quote(job, None).worst_usd for job in planned.values())
+    every = [*planned.values(), *[plan.scheduled(planned)] * schedule.FIRINGS]
+    worst = sum(quote.quote(job, None).worst_usd for job in every)
     builds = 4 if gpu else 3  # if there is no Docker here
     worst += builds * cloud_build.MOST_MINUTES * cloud_build.USD_A_MINUTE
-    what = f"{len(planned) - bool(gpu)} small CPU jobs" + (f", one on a {gpu}" if gpu else "")
+    what = f"{len(every) - bool(gpu)} small CPU jobs" + (f", one on a {gpu}" if gpu else "")
     return f"{what} and their builds cost at most ${worst:.2f} in {project}, plus a bucket and the images' storage."
 
 
@@ -92,6 +95,7 @@ def main() -> int:
     parser.add_argument("--project", required=True)
     parser.add_argument("--region", default="us-central1")
     parser.add_argument("--repository")
+    parser.add_argument("--account", help="for the schedule. Default: Compute Engine's default service account")
     parser.add_argument("--gpu", type=str.upper, choices=plan.GPU_MACHINES, help="also grow a forest on this GPU")
     parser.add_argument("--save", type=Path, default=Path("smoke-recording.json"), help="for what the service sent")
     parser.add_argument("--yes", action="store_true")
@@ -111,7 +115,7 @@ def main() -> int:
                 print(f"The {resource.kind} {resource.name} {resource.outcome}.", file=sys.stderr)
             at_the_end.callback(print, f"What the service sent is in {options.save}. Read it before you share it.")
             at_the_end.callback(smoke.recording.save, options.save)
-            smoke.run(planned, plan.tiny_image(Path(scratch), place))
+            smoke.run(planned, plan.tiny_image(Path(scratch), place), options.account)
         except SubmitError as error:
             print(f"Error: {error}", file=sys.stderr)
             smoke.recording.content["error"] = str(error)

@@ -54,9 +54,10 @@ def test_the_smoke_run_states_its_cost_holds_on_the_fake_and_saves_no_secret(
     done = subprocess.run(
         [sys.executable, ROOT / "scripts/smoke.py", *words], capture_output=True, text=True, stdin=subprocess.DEVNULL
     )
-    assert done.stderr.startswith("9 small CPU jobs and their builds cost at most $2.")
-    assert (done.returncode, done.stdout.count("holds ")) == (0, 47), done.stdout + done.stderr
-    assert len(google.vertex.jobs) == 9 and all(job.ended for job in google.vertex.jobs.values())
+    assert done.stderr.startswith("11 small CPU jobs and their builds cost at most $2.")
+    assert (done.returncode, done.stdout.count("holds ")) == (0, 50), done.stdout + done.stderr
+    assert len(google.vertex.jobs) == 11 and all(job.ended for job in google.vertex.jobs.values())
+    assert google.count("POST", "/jobs$") == 1 and not google.scheduler.jobs
     text = saved.read_text()
     assert "SOME_TOKEN" in text and not [word for word in ("hunter2", PROJECT, PROJECT_NUMBER) if word in text]
     replay(json.loads(text))

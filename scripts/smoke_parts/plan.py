@@ -41,6 +41,13 @@ def smoke_jobs(folder: Path, place: dict, gpu: str | None) -> dict[str, Job]:
     return {name: Job(name=f"smoke-{name}", **job) for name, job in keys.items()}
 
 
+def scheduled(planned: dict[str, Job]) -> Job:
+    """It has the packed job's image."""
+    job = planned["packed"]
+    search = job.search and job.search.model_copy(update={"max_trials": 1, "parallel_trials": 1})
+    return job.model_copy(update={"name": "smoke-scheduled", "search": search, "env": {}})
+
+
 def tiny_image(folder: Path, place: dict) -> Job:
     """For Cloud Build. It is new each time, or the registry would have it."""
     (folder / "tiny").mkdir()
