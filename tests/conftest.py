@@ -94,6 +94,7 @@ def stepped_clock(google, monkeypatch):
     moment = [float(int(time.time()))]  # whole, so that no test hangs on how a timestamp is rounded
     monkeypatch.setattr(clock, "now", lambda: moment[0])
     monkeypatch.setattr(clock, "sleep", lambda seconds: moment.__setitem__(0, moment[0] + max(0, seconds)))
+    monkeypatch.setattr("submitter.history.bucket_lease.BucketLease._keep_renewing", lambda lease: None)  # it sleeps
 
 
 @pytest.fixture

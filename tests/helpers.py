@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import time
@@ -74,8 +75,19 @@ class Cli:
     def __init__(self, folder):
         self.folder = folder
         self.started = []
+        self._project = None
+
+    def as_strangers_in(self, project):
+        """From now on, each command is run from a new, empty home, and told only the project."""
+        self._project = project
 
     def start(self, *words, **options):
+        if self._project:
+            home = self.folder.parent / f"a home, number {len(self.started)}"
+            options, words = (
+                {"env": os.environ | {"SUBMIT_HOME": str(home)}} | options,
+                (*words, "--project", self._project),
+            )
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         line = [sys.executable, "-m", "submitter", *map(str, words)]
         self.started.append(subprocess.Popen(line, cwd=self.folder, text=True, **pipes | options))

@@ -10,8 +10,16 @@ from tests.fakes.google import PROJECT
 from tests.helpers import IMAGE, search, until
 
 
+@pytest.fixture(params=["one home", "a new home each time"])
+def homes(request, cli, backend):
+    if request.param != "one home":
+        if backend in ("local", "docker"):
+            pytest.skip("a job on this machine has no bucket")
+        cli.as_strangers_in(PROJECT)
+
+
 @pytest.fixture
-def train(cli, backend):
+def train(cli, backend, homes):
     def write(*args, tuning=None, **keys):
         if backend == "packed" and tuning is None:
             pytest.skip("only a search or a recurring job is packed")
@@ -55,10 +63,9 @@ def test_a_search_from_train_to_fetch(cli, train, backend, monkeypatch):
         "score",
     )
     assert seen["env"]["AIP_MODEL_DIR"].endswith(f"/{job['best']['id']}/model/")
-    home = Path(cli.folder.parent, "a home, é")
     assert not [
         path
-        for path in home.rglob("*")
+        for path in cli.folder.parent.glob("a home*/**/*")
         if path.is_file() and path.name != "model.json" and b"hunter2" in path.read_bytes()
     ]
 

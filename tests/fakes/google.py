@@ -22,6 +22,7 @@ from google.cloud import storage
 from tests.fakes.artifact_registry import FakeArtifactRegistry
 from tests.fakes.cloud_build import FakeCloudBuild
 from tests.fakes.cloud_logging import FakeLogging
+from tests.fakes.cloud_scheduler import FakeScheduler
 from tests.fakes.project import FakeProject
 from tests.fakes.replies import Refusal
 from tests.fakes.sign_in import FakeSignIn
@@ -157,6 +158,7 @@ class FakeGoogle:
         self.repositories = self.artifacts.repositories
         self.logging, self.workbench, self.vertex = FakeLogging(), FakeWorkbench(), FakeVertex(self, scratch)
         self.cloud_build = FakeCloudBuild(self, scratch)
+        self.scheduler = FakeScheduler(self)
 
     def _listen(self, tls):
         server = _Server(("127.0.0.1", 0), partial(_Handler, self, bool(tls)))
@@ -199,6 +201,12 @@ class FakeGoogle:
             self.storage.buckets[name]["location"] = location.upper()
             return self.storage.buckets[name]
 
+    def names(self, prefix=""):
+        """The URIs of all objects, in all buckets."""
+        with self.storage_lock:
+            uris = [f"gs://{bucket}/{name}" for bucket, objects in self.storage.objects.items() for name in objects]
+        return sorted(uri for uri in uris if uri.startswith(prefix))
+
     def blob(self, uri):
         return storage.Blob.from_uri(uri, self.client)
 
@@ -217,5 +225,7 @@ class FakeGoogle:
             return self.workbench.route(method, name, query, body)
         if "/repositories" in name:
             return self.artifacts.route(method, name, query, body)
+        if re.match(r"projects/[^/]+/locations/[^/]+/jobs(/|$)", name):
+            return self.scheduler.route(method, name, query, body)
         is_builds = "/builds" in name or name.endswith("/defaultServiceAccount")
         return (self.cloud_build if is_builds else self.vertex).route(method, name, query, body)

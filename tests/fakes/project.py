@@ -19,6 +19,9 @@ ROLES = {
     "storage.bucketViewer": {"storage.buckets.get", "storage.buckets.list"},
     "serviceusage.serviceUsageConsumer": {f"serviceusage.{p}" for p in ("services.use", "services.get", "quotas.get")},
     "cloudbuild.builds.editor": {f"cloudbuild.builds.{verb}" for verb in ("create", "get", "list", "update")},
+    "cloudscheduler.admin": {
+        f"cloudscheduler.jobs.{v}" for v in ("create", "get", "list", "delete", "pause", "enable")
+    },
     "iam.serviceAccountUser": {"iam.serviceAccounts.actAs", "iam.serviceAccounts.get"},
 }
 _KNOWN = set().union(*ROLES.values())
@@ -34,6 +37,9 @@ _CALLS = (
     (r"GET .*/(\w+Jobs)", "aiplatform", r"aiplatform.\1.list"),
     (r"GET .*/(\w+Jobs)/\d+", "aiplatform", r"aiplatform.\1.get"),
     (r"POST .*/(\w+Jobs)/\d+:cancel", "aiplatform", r"aiplatform.\1.cancel"),
+    (r"POST /v1/.*/locations/[^/]+/jobs", "cloudscheduler", "cloudscheduler.jobs.create"),
+    (r"GET /v1/.*/locations/[^/]+/jobs", "cloudscheduler", "cloudscheduler.jobs.list"),
+    (r"GET /v1/.*/locations/[^/]+/jobs/.*", "cloudscheduler", "cloudscheduler.jobs.get"),
     (r"POST /v2/entries:list", "logging", "logging.logEntries.list"),
     (r"GET /v1/.*/tags/.*", "artifactregistry", "artifactregistry.tags.get"),
     (r"GET /v1/.*/repositories/.*", "artifactregistry", "artifactregistry.repositories.get"),

@@ -17,7 +17,7 @@ class _Lease:
     descriptors = ()
 
     def __init__(self, leased, run_id):
-        self.release = lambda: leased.discard(run_id)
+        self.release = self.hand_over = lambda: leased.discard(run_id)
 
 
 class MemoryStore:
@@ -41,6 +41,13 @@ class MemoryStore:
             raise SubmitError(f"there is no job {run_id} in memory.")
         trials = [text for _, text in sorted(self._trials[run_id].items())]
         return documents.read_run({}, *self._runs[run_id][2:], trials)
+
+    def forget(self, run_id):
+        self._runs.pop(run_id, None)
+        self._trials.pop(run_id, None)
+
+    def look_for(self, run_id):
+        return self.get(run_id) if run_id in self._runs else None
 
     def reports(self, run_id, trial, attempt):
         return list(self._reports.get((run_id, trial, attempt), ()))

@@ -59,6 +59,7 @@ class FakeJob:
         self.status = {"state": "JOB_STATE_PENDING", "createTime": stamp(self.created)}
         self.cancelled = threading.Event()
         self.error_delay = 0
+        self.free_seconds = 0  # in the queue, which Google does not bill
         self.machines = {}  # by task, once they have started
 
     def end(self, state, message=None, at=None):
@@ -82,7 +83,11 @@ class FakeJob:
 
     @property
     def billed_seconds(self):
-        return 30 * math.ceil(((self.ended or clock.now()) - self.created) / 30)
+        return 30 * math.ceil(max(0, (self.ended or clock.now()) - self.created - self.free_seconds) / 30)
+
+    @property
+    def region(self):
+        return self.name.split("/")[3]
 
     def view(self):
         view = copy.deepcopy({"name": self.name, **self.request, **self.status})
@@ -99,6 +104,10 @@ class FakeVertex:
         self.listing_delay = 0  # seconds before a new job shows in a list
         self.start_up = 0  # seconds before a program starts; the real service takes about 210
         self.quota = math.inf  # jobs at once
+        self.regions_without_quota = set()
+        self.is_sold_out = lambda job: False  # it fails, having had no machine
+        self.is_stuck = lambda job: False  # it waits for one until it is cancelled
+        self.lists_newest_first = True  # as the real one is seen to, without promising it
         self.preemptions = 0  # how many of the next jobs lose their machine
         self.error_delay = 0  # seconds from a job's end to its error's text; Google says about 60
         self.is_terse = False  # trials have no reasons and no measurements but the last, as real ones have been seen
@@ -137,15 +146,17 @@ class FakeVertex:
     def _list(self, collection, query):
         labels = [term.removeprefix("labels.").split("=") for term in query.get("filter", "").split(" AND ") if term]
         found = [
-            job.view()
+            job
             for job in list(self.jobs.values())
             if job.name.startswith(collection)
             and clock.now() >= job.created + self.listing_delay
             and all(job.request.get("labels", {}).get(key) == value.strip('"') for key, value in labels)
-        ]
+        ][:: -1 if self.lists_newest_first else 1]
         start = int(query.get("pageToken") or 0)
-        more = {"nextPageToken": str(start + 5)} if found[start + 5 :] else {}
-        return {collection.rpartition("/")[2]: found[start : start + 5], **more}
+        end, fields = start + min(100, int(query.get("pageSize") or 5)), query.get("readMask", "").split(",")
+        views = [{k: v for k, v in job.view().items() if k in fields or fields == [""]} for job in found[start:end]]
+        more = {"nextPageToken": str(end)} if found[end:] else {}
+        return {collection.rpartition("/")[2]: views, **more} if views else {}
 
     def _create(self, collection, body):
         kind = types.CustomJob if collection.endswith("customJobs") else types.HyperparameterTuningJob
@@ -160,7 +171,8 @@ class FakeVertex:
         vertex_rules.need(
             location in ("", collection.split("/")[3]), f"The bucket {bucket} is in location `{location}`."
         )
-        if sum(not other.ended for other in list(self.jobs.values())) >= self.quota:
+        is_full = self.quota < math.inf and sum(not other.ended for other in list(self.jobs.values())) >= self.quota
+        if is_full or job.region in self.regions_without_quota:
             raise Refusal(429, QUOTA)
         self.jobs[job.name], answer = job, job.view()
         if self.runs_jobs:
@@ -170,11 +182,17 @@ class FakeVertex:
 
     def _attempt(self, job, trial=None, point=None):
         """Runs the replicas once, and returns the error, if any, and hypertune's file."""
-        ready = clock.now() + self.start_up
+        is_sold_out, is_stuck = self.is_sold_out(job), self.is_stuck(job)
+        ready = math.inf if is_stuck else clock.now() + (60 if is_sold_out else self.start_up)
+        if is_sold_out or is_stuck:
+            job.free_seconds = math.inf
+            self._google.logging.add(job.number, payloads.STOCKOUT, task="service", trial=trial)
         while clock.now() < ready and not job.cancelled.is_set():
             time.sleep(0.005)
         if job.cancelled.is_set():
             return "CANCELED", ""
+        if is_sold_out:
+            return payloads.STOCKOUT, ""
         job.status |= {"state": "JOB_STATE_RUNNING", "startTime": job.status.get("startTime") or stamp(clock.now())}
         self._google.logging.add(job.number, "Job is running.", task="service", trial=trial)
         if self.preemptions:

@@ -6,6 +6,7 @@ milliseconds. The fake's jobs are the ledger of what was really created, run and
 
 import io
 import json
+import math
 import random
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -17,7 +18,10 @@ from urllib3 import HTTPResponse
 from submitter import SubmitError
 from tests.fakes import payloads
 from tests.fakes.replies import Refusal, stamp
+from tests.fakes.storage_rules import PRECONDITION_FAILED
 from tests.fakes.vertex import FakeVertex
+
+LONGEST_START_UP = 330
 
 
 class Killed(BaseException):
@@ -53,8 +57,12 @@ class World:
     def __init__(self, seed, *, preemption, crashes, listing_delay):
         self.dice = random.Random(seed)
         self.now = 1.8e9
+        self.skew = 0  # of the clock of the machine whose process is running
         self.weather = Weather()
         self.objects = {}
+        self.generations = {}
+        self.shortage = {}  # a region's chance of having no machine: half fail, and half wait long
+        self.is_sending_a_create = False
         self.fates = {}
         self.before_each_create = lambda job: None
         self._chances = preemption, crashes
@@ -62,6 +70,11 @@ class World:
         self._steps = 0
         self.vertex = FakeVertex(SimpleNamespace(storage=SimpleNamespace(buckets={})), None)
         self.vertex.runs_jobs, self.vertex.listing_delay = False, listing_delay
+
+    def set_events_aside(self):
+        """Those of a process that is suspended, each with how many of its own steps away it is."""
+        events, self._events = {step - self._steps: event for step, event in self._events.items()}, {}
+        return events
 
     def after(self, steps, event):
         """A step is the moment before or after a request, a write or a sleep."""
@@ -106,6 +119,12 @@ class World:
             ending = ("FAILED", payloads.STOCKOUT)
         elif self.happens(crashes):
             ending = ("FAILED", payloads.EXITED.format(task="workerpool0-0", code=1))
+        if (chance := self.shortage.get(job.region)) and self.happens(chance):
+            if self.happens(0.5):
+                job.free_seconds, job.error_delay = math.inf, dice.choice((0, 60))
+                self.fates[job.name] = Fate(math.inf, starts, "FAILED", payloads.STOCKOUT, 0)
+                return
+            job.free_seconds, starts = 2000, self.now + 2000 + LONGEST_START_UP
         if seconds > (timeout := job.timeout):
             seconds, ending = timeout, ("CANCELLED", "CANCELED")
         job.error_delay = dice.choice((0, 60))
@@ -129,19 +148,36 @@ class World:
             self.before_each_create(job)
         return answer
 
-    def _answer_storage(self, method, path, query):
+    def _described(self, uri):
+        return {"name": uri.split("/", 3)[3], "generation": str(self.generations.get(uri, 1))}
+
+    def _upload(self, bucket, query, body):
+        boundary = body.partition(b"\r\n")[0]
+        metadata, content = (part.partition(b"\r\n\r\n")[2][:-2] for part in body.split(boundary)[1:3])
+        uri = f"gs://{bucket}/{json.loads(metadata)['name']}"
+        present = self.generations.get(uri, 1) if uri in self.objects else 0
+        if int(query.get("ifGenerationMatch", present)) != present:
+            raise Refusal(412, PRECONDITION_FAILED)
+        self.objects[uri], self.generations[uri] = content, self.generations.get(uri, 1) + 1
+        return self._described(uri)
+
+    def _answer_storage(self, method, path, query, body):
         bucket, _, name = path.partition("/b/")[2].partition("/o")
-        uri, _, target = f"gs://{bucket}{name}".partition("/copyTo/b/")
+        if path.startswith("/upload/"):
+            return self._upload(bucket, query, body)
+        uri, _, target = f"gs://{bucket}{name}".replace("/rewriteTo/", "/copyTo/").partition("/copyTo/b/")
         if not name:
-            names = [key.split("/", 3)[3] for key in sorted(self.objects)]
-            return {"items": [{"name": each} for each in names if each.startswith(query["prefix"])]}
+            uris = sorted(key for key in self.objects if key.startswith(f"gs://{bucket}/{query['prefix']}"))
+            return {"items": list(map(self._described, uris[: int(query.get("maxResults", len(uris)))]))}
         if uri not in self.objects:
             raise Refusal(404, f"No such object: {uri}")
         if target:
             self.objects[f"gs://{target.replace('/o/', '/', 1)}"] = self.objects[uri]
+            return {"done": True, "totalBytesRewritten": 1, "objectSize": 1, "resource": {}}
         if method == "DELETE":
             del self.objects[uri]
-        return self.objects[uri] if method == "GET" else {}
+            return {}
+        return self.objects[uri] if query.get("alt") == "media" else self._described(uri)
 
     def _answer(self, request):
         url, weather = urlsplit(request.url), self.weather
@@ -156,21 +192,25 @@ class World:
                 return 404, payloads.PROXY_PAGE
             raise Refusal(404, "The job does not exist.")
         if is_storage:
-            return 200, self._answer_storage(request.method, path, query)
+            return 200, self._answer_storage(request.method, path, query, request.body)
         body = request.body.decode() if isinstance(request.body, bytes) else request.body
         return 200, self._answer_vertex(request.method, path.removeprefix("/v1/"), query, body)
 
     def send(self, request):
         """In place of the network."""
+        self.is_sending_a_create = request.method == "POST" and urlsplit(request.url).path.endswith("Jobs")
         self.step()
+        self.is_sending_a_create = False
+        skew, self.skew = self.skew, 0  # Google's own clock is right
         try:
             status, body = self._answer(request)
         except Refusal as refusal:
             status, body = refusal.status, refusal.body()
+        self.skew = skew
         self.step()
         if self.happens(self.weather.lost_replies):
             raise requests.ConnectionError("Connection aborted.")
-        content = (body if isinstance(body, str) else json.dumps(body)).encode()
+        content = body if isinstance(body, bytes) else (body if isinstance(body, str) else json.dumps(body)).encode()
         raw = HTTPResponse(io.BytesIO(content), {"Content-Length": str(len(content))}, status, preload_content=False)
         return requests.adapters.HTTPAdapter().build_response(request, raw)
 

@@ -8,8 +8,8 @@ from google.api_core.exceptions import PreconditionFailed, TooManyRequests
 
 from submit_trainer.runtime.reports import Report
 from submitter import Job, Run, SubmitError, Trial, clock
+from submitter.errors import Overtaken
 from submitter.history import bucket_lease
-from submitter.history.journal import Overtaken
 from tests.fakes.google import BUCKET
 from tests.fakes.store import in_the_bucket
 

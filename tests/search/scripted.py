@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from submit_trainer.runtime.reports import Report
 from submitter import Job, Run, clock
-from submitter.history.record import Record, new_id
+from submitter.history.record import Record
+from submitter.job.ids import new_id
 from submitter.search.loop import Loop
 from submitter.search.plans import SinglePlan
 from submitter.search.runner import Exit, Progress, Started

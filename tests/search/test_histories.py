@@ -8,7 +8,6 @@ import os
 from collections import Counter
 
 import pytest
-import requests
 from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
@@ -18,17 +17,17 @@ from submitter.backends.vertex import billing, custom_jobs, steered
 from submitter.google import jobs
 from submitter.google.calls import ForeignReply
 from submitter.google.clients import Google
-from submitter.history.record import Record, new_id
+from submitter.history.record import Record
+from submitter.job.ids import new_id
 from submitter.search import verdicts
 from submitter.search.runner import Exit, Progress
 from tests.fakes import payloads
 from tests.fakes.google import BUCKET, PROJECT
 from tests.fakes.store import MemoryStore
-from tests.fakes.world import FlakyStore, Killed, Weather, World
+from tests.fakes.world import LONGEST_START_UP, FlakyStore, Killed, Weather, World
 from tests.helpers import IMAGE, search
 
 HOURLY_USD = 3.6  # a tenth of a cent a second
-LONGEST_START_UP = 330
 CALM = Weather()
 WEATHERS = st.builds(
     Weather,
@@ -78,7 +77,7 @@ class History(RuleBasedStateMachine):
     def backend(self):
         """As a new process would have it."""
         backend = steered.SteeredBackend(FlakyStore(self.store, self.world), Listener())
-        backend.connect = lambda run: self.google
+        backend.connect = lambda run, place=None: self.google
         return backend
 
     def check_a_create(self, made):
@@ -184,22 +183,9 @@ class History(RuleBasedStateMachine):
 
 
 @pytest.fixture
-def new_history(monkeypatch, tmp_path):
-    current = []
-    monkeypatch.setattr(clock, "now", lambda: current[-1].now)
-    monkeypatch.setattr(clock, "sleep", lambda seconds: current[-1].sleep(seconds))
-    monkeypatch.setattr(requests.Session, "send", lambda session, request, **_: current[-1].send(request))
-    monkeypatch.setattr(requests.Session, "merge_environment_settings", lambda *_: {})  # a third of the time
-    monkeypatch.setattr(steered, "_CANCELS_AT_ONCE", 1)  # so that a history can be played again
-    monkeypatch.setattr("random.uniform", lambda low, high: low)  # the retries' jitter, likewise
-    monkeypatch.setenv("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")  # it would ask from a thread
-
-    def install(world):
-        current[:] = [world]
-        return world
-
+def new_history(install_world, tmp_path):
     def make(seen, make_store=lambda: MemoryStore(tmp_path)):
-        return History(install, make_store, google, seen)
+        return History(install_world, make_store, google, seen)
 
     google = Google(PROJECT, "us-central1")
     return make
@@ -256,7 +242,7 @@ def test_it_catches_one_404_being_taken_for_a_deleted_job(new_history, monkeypat
 
     def credulous_poll(runner, task):
         with contextlib.suppress(ForeignReply):
-            if jobs.peek(runner._google, task.handle) is not None:
+            if jobs.peek(runner._connect(task.place), task.handle) is not None:
                 return poll(runner, task)
         billed = billing.in_steps(task.started, clock.now())
         return Progress(exit=Exit("halted", "was deleted from Vertex.", billed_seconds=billed))

@@ -1,0 +1,184 @@
+"""A job moves through its placements until it has a machine."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import submitter
+from submitter import SubmitError, api
+from submitter.formats import prices
+from submitter.job import cost, placements
+from tests.fakes.google import BUCKET, PROJECT
+from tests.helpers import IMAGE, PROGRAM, Told, search, until
+
+REGIONS = ("us-central1", "us-east1", "europe-west4")
+ELSEWHERE = [{"region": region} for region in REGIONS[1:]]
+NAMES_ITS_INPUT = "import sys; print('given', sys.argv[1])\n" + PROGRAM
+
+
+@pytest.fixture(params=["single", "managed", "steered", "packed"])
+def engine_name(request):
+    return request.param
+
+
+@pytest.fixture
+def config(cli, google):
+    for region in REGIONS[1:]:
+        google.add_bucket(f"{PROJECT}-submit-{region}", region)
+
+    def write(engine_name, *args, **keys):
+        tuned = {} if engine_name == "single" else {"search": search(engine=engine_name, max_trials=2)}
+        return cli.config(*args, **{"project": PROJECT, "image": IMAGE, "fallback": ELSEWHERE} | tuned | keys)
+
+    return write
+
+
+def ledger_usd(google, config):
+    rates = {job.location: cost.rate(job, prices.load()).usd for job in placements.all_placed(api.load(config).job)}
+    return sum(job.billed_seconds * rates[job.region] / 3600 for job in google.vertex.jobs.values())
+
+
+def test_it_passes_a_region_with_no_quota_and_a_stockout_and_finishes_in_the_third(cli, google, config, engine_name):
+    google.vertex.regions_without_quota, google.vertex.error_delay = {REGIONS[0]}, 60
+    google.vertex.is_sold_out = lambda job: job.region == REGIONS[1]
+    cli.write("data/rows.txt", "local rows")
+    file = config(engine_name, program=NAMES_ITS_INPUT, inputs={"data": "data"})
+
+    done = cli("train", "--config", file, "--wait")
+    assert "Moving on to n1-standard-4 in us-east1" in done.stderr
+    assert "3. n1-standard-4 in europe-west4" in done.stdout
+    until(lambda: all(job.ended for job in google.vertex.jobs.values()))
+    first, *later = google.vertex.jobs.values()
+    assert (first.region, {job.region for job in later}) == (REGIONS[1], {REGIONS[2]})
+    assert first.ended <= later[0].created
+
+    cli.as_strangers_in(PROJECT)
+    (listed,) = cli.json("list")
+    job = cli.json("status", listed["id"])
+    assert {trial["state"] for trial in job["trials"]} == {"succeeded"}
+    assert [attempt["region"] for attempt in job["attempts"]] == list(REGIONS)
+    assert ["quota" in job["attempts"][0]["given_up"], "insufficient" in job["attempts"][1]["given_up"]] == [True, True]
+    if engine_name != "managed":  # whose trials are billed one by one, which the ledger does not do
+        assert job["spend_usd"] == pytest.approx(ledger_usd(google, file))
+    there = f"gs://{PROJECT}-submit-{REGIONS[2]}"
+    assert job["best"]["output"].startswith(there)
+    (copy,) = google.names(f"{there}/inputs")
+    assert google.blob(copy).download_as_text() == "local rows"
+    lines = cli("logs", "demo", "--no-follow").stdout
+    assert "Resources are insufficient" in lines and copy.removeprefix("gs:/").removesuffix("/rows.txt") in lines
+    assert json.loads(Path(cli("fetch", "demo").stdout.strip(), "model.json").read_text())["x"]
+
+
+def test_it_leaves_a_queue_after_max_wait_and_train_waits_for_that(cli, google, config, engine_name):
+    google.vertex.is_stuck = lambda job: job.spec.get("scheduling", {}).get("strategy") == "SPOT"
+    file = config(engine_name, spot=True, fallback=[{"spot": False}], max_wait="5m")
+    said = cli("train", "--config", file).stderr
+    assert "it had no machine after 5m, its max_wait" in said
+    assert ("Waiting until the job has its machine" in said) == (engine_name != "steered")
+    first, second, *_ = google.vertex.jobs.values()
+    assert first.created + 300 <= first.ended <= second.created
+    assert "startTime" in second.status
+    assert cli.json("resume", "demo")["state"] == "succeeded"
+
+
+def test_checkpoints_follow_a_trial_that_lost_its_machine(cli, google, config, engine_name):
+    if engine_name in ("managed", "packed"):
+        pytest.skip("the job that follows starts its trials afresh")
+
+    def write_a_checkpoint(job):
+        if job.region == REGIONS[0]:
+            google.blob(job.model_uri.replace("/model/", "/checkpoints/step-7")).upload_from_string("weights")
+
+    google.vertex.is_stuck, google.vertex.preemptions = write_a_checkpoint, 1
+    job = cli.json("train", "--config", config(engine_name, spot=True), "--wait")
+    folder = job["trials"][0]["output"].removesuffix("/model")
+    assert REGIONS[1] in folder
+    assert google.blob(f"{folder}/checkpoints/step-7").download_as_text() == "weights"
+
+
+@pytest.mark.parametrize("engine_name", ["single", "managed", "packed"])
+def test_with_nobody_waiting_it_is_interrupted_until_resumed_or_cancelled(cli, google, config, engine_name):
+    google.vertex.is_sold_out = lambda job: job.region == REGIONS[0]
+
+    class Leaves(Told):
+        def submitted(self, run):
+            raise KeyboardInterrupt
+
+    for name in ("kept", "dropped"):
+        with pytest.raises(KeyboardInterrupt):
+            submitter.submit(api.load(config(engine_name, name=name)), listener=Leaves())
+    until(lambda: all(job.ended for job in google.vertex.jobs.values()))
+    cli.as_strangers_in(PROJECT)
+    assert "submit resume kept-" in cli("status", "kept").stdout
+    cli("cancel", "dropped")
+    assert cli.json("resume", "dropped", code=1)["state"] == "cancelled"
+
+    racers = [cli.start("resume", "kept") for _ in range(2)]
+    assert [racer.wait(200) for racer in racers] == [0, 0], [racer.stderr.read() for racer in racers]
+    assert [job.region for job in google.vertex.jobs.values()] == [REGIONS[0], REGIONS[0], REGIONS[1]]
+    assert submitter.status("kept").state == "succeeded"
+
+
+def test_a_crash_is_no_reason_to_move(cli, google, config):
+    assert cli.json("train", "--config", config("single", "--mode=crash"), "--wait", code=1)["state"] == "failed"
+    assert len(google.vertex.jobs) == 1
+
+
+@pytest.mark.parametrize("engine_name", ["single", "packed"])
+def test_it_fails_when_no_placement_has_quota(cli, google, config, engine_name):
+    google.vertex.regions_without_quota = set(REGIONS)
+    assert "quota" in cli("train", "--config", config(engine_name), code=1).stderr
+    job = cli.json("status", "demo")
+    assert (job["state"], len(job["attempts"])) == ("failed", 3)
+
+
+def test_a_region_that_is_known_to_have_no_quota_is_not_tried(idle, config):
+    idle.project.limits["nvidia_t4_gpus"] = 0
+    told = Told()
+    run = api.draft(api.load(config("single", accelerator="T4", fallback=ELSEWHERE[:1])), "vertex", told)
+    run = api.backend_for(run, api.Record(), told).submit(run)
+    assert (idle.vertex.only_job.region, idle.count("POST", "customJobs")) == (REGIONS[1], 1)
+    assert "Giving up on n1-standard-4 + 1 T4 in us-central1" in told.text
+
+
+def test_every_placement_is_checked_and_priced_before_anything_is_paid(cli, idle, config):
+    dear = {"machine": "a2-highgpu-1g", "accelerator": "A100"}
+    said = cli("train", "--config", config("single", timeout="1h", fallback=[dear]), "--dry-run").stderr
+    assert "Fallback:   a2-highgpu-1g + 1 A100 in us-central1, at" in said
+    assert ", on a2-highgpu-1g + 1 A100" in said.partition("Worst case")[2]
+
+    error = cli("validate", "--config", config("single", fallback=[{"accelerator": "L4"}]), code=2).stderr
+    assert "fallback" in error and "line" in error and "g2-standard" in error
+    error = cli("train", "--config", config("single", budget_usd=0.2, fallback=[dear]), code=2).stderr
+    assert "the fallback a2-highgpu-1g" in error
+    with pytest.raises(SubmitError, match="submit setup --project demo-project --region asia-east1"):
+        submitter.submit(api.load(config("single", fallback=[{"region": "asia-east1"}])))
+    assert not idle.vertex.jobs
+
+
+def test_the_budget_holds_in_a_dearer_placement(cli, google, config):
+    google.vertex.regions_without_quota = {REGIONS[0]}
+    file = config("single", budget_usd=1, fallback=[{"region": REGIONS[1], "machine": "n1-standard-32"}])
+    cli("train", "--config", file)
+    hourly_usd = cost.rate(placements.placed(api.load(file).job, 1), prices.load()).usd
+    assert 0.7 < (google.vertex.only_job.timeout + cost.OVERHEAD_SECONDS) * hourly_usd / 3600 <= 1
+
+
+def test_setup_makes_a_bucket_for_each_region(cli, google):
+    file = cli.config(project=PROJECT, image=IMAGE, fallback=[*ELSEWHERE, {"spot": True}])
+    cli("setup", "--config", file)
+    made = {name: bucket["location"] for name, bucket in google.storage.buckets.items()}
+    assert made == {f"{PROJECT}-submit-{region}": region.upper() for region in REGIONS}
+    assert BUCKET in made
+
+
+@pytest.mark.parametrize("shortage", ["quota", "stockout"])
+def test_without_one_a_refusal_suggests_a_fallback_that_is_valid(cli, google, shortage):
+    google.vertex.regions_without_quota = {REGIONS[0]} if shortage == "quota" else set()
+    google.vertex.is_sold_out = lambda job: True
+    file = cli.config(project=PROJECT, image=IMAGE, accelerator="T4")
+    done = cli("train", "--config", file, "--wait", code=1)
+    pasted = (done.stdout + done.stderr).partition("  fallback: ")[2].splitlines()[0]
+    assert "{region: us-" in pasted and "accelerator: L4" in pasted
+    cli("validate", "--config", file, "--set", f"fallback={pasted}")
