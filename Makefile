@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The quick benchmarks. docs/benchmarks.md names the long ones: make bench ONLY=search
-ONLY ?= startup overhead record usage memory workers simulator
+ONLY ?= startup overhead record listing usage memory workers simulator
 
 .PHONY: demo install test lint bench smoke
 
