@@ -103,7 +103,8 @@ def test_unchanged_inputs_are_not_uploaded_again(cli, idle):
     cli.write("data/unread.csv", "not for the job")
     job = JOB.model_copy(update={"args": [f"--data-input-path={data.parent}", "--data-name=a.csv"]})
     first, second = api.submit(job), api.submit(job)
-    assert (first.inputs, idle.count("POST", "/upload/")) == (second.inputs, 1)
+    others = [uri for uri in idle.names() if "/record/" in uri]  # each of which is written once
+    assert (first.inputs, idle.count("POST", "/upload/") - len(others)) == (second.inputs, 1)
     assert idle.blob(first.inputs["--data-input-path"] + "/a.csv").download_as_text() == "x,y\n1,2\n"
     assert first.output != second.output
     data.write_text("x,y\n3,4\n")
@@ -191,6 +192,8 @@ def test_200_submits_under_faults_make_no_duplicate_and_lose_no_job(idle):
 def test_a_job_made_elsewhere_is_found_in_either_collection(cli, idle, monkeypatch, tmp_path):
     custom = api.submit(JOB.model_copy(update={"env": {"KEY": "their-secret"}}))
     tuning = api.submit(Job(image=IMAGE, project=PROJECT, search=search()))
+    for job in idle.vertex.jobs.values():  # as gcloud would have made them
+        del job.request["labels"]
     monkeypatch.setenv("SUBMIT_HOME", str(tmp_path / "another"))
     assert api.status(custom.resource).state == "queued"
     assert (
@@ -264,7 +267,7 @@ def test_staging_follows_links_and_leaves_keys_at_home(cli, idle, monkeypatch):
             update={"inputs": {"data": str(cli.folder / "data")}, "secret_env": ["GOOGLE_APPLICATION_CREDENTIALS"]}
         )
     )
-    assert sorted(blob.name.partition("/data/")[2] for blob in idle.client.list_blobs(BUCKET)) == [
+    assert sorted(blob.name.partition("/data/")[2] for blob in idle.client.list_blobs(BUCKET, prefix="inputs/")) == [
         "a.csv",
         "shard/b.csv",
     ]

@@ -51,7 +51,7 @@ def test_a_long_history_by_several_writers_is_read_whole_in_four_requests(google
 
 
 def test_a_holder_that_comes_back_after_its_lease_was_taken_writes_nothing(google, tmp_path, run, monkeypatch):
-    monkeypatch.setattr(bucket_lease.BucketLease, "_renew", lambda self: None)  # as if it were suspended
+    monkeypatch.setattr(bucket_lease.BucketLease, "_keep_renewing", lambda self: None)  # as if it were suspended
     old, new = in_the_bucket(tmp_path), in_the_bucket(tmp_path)
     old_lease = old.acquire("a")
     old.save(run)
@@ -108,7 +108,7 @@ def test_a_damaged_entry_is_named(google, tmp_path, content):
 
 
 def test_a_lease_that_was_just_written_is_released_within_the_rate(google, stepped_clock, tmp_path, monkeypatch):
-    monkeypatch.setattr(bucket_lease.BucketLease, "_renew", lambda self: None)
+    monkeypatch.setattr(bucket_lease.BucketLease, "_keep_renewing", lambda self: None)
     store = in_the_bucket(tmp_path)
     store.acquire("a").release()
     assert not store.is_leased("a") and not google.storage_rules.too_fast
