@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from submitter import clock
@@ -24,7 +24,6 @@ _CANCEL_WAIT = 600  # for a supervisor that is acting on a cancel
 _GRACE_SECONDS = 15  # that it has for ending its trials gently
 _HALT_PAUSE = 10
 _LEAVING_SECONDS = 5
-_HALTED_ALL_THE_SAME = "Its machines were told to stop. Once that is mended, cancel it again."
 
 
 class SupervisedBackend(ABC):
@@ -208,25 +207,30 @@ class SupervisedBackend(ABC):
         return run
 
     def _lease_to_cancel(self, run: Run) -> Lease | None:
+        return self._lease(run)
+
+    @contextlib.contextmanager
+    def _halting_on_failure(self, run: Run) -> Iterator[None]:
         try:
-            return self._lease(run)
+            yield
         except SubmitError as error:
             self._halt(run)
-            raise SubmitError(f"{error}\n{_HALTED_ALL_THE_SAME}") from error
+            raise SubmitError(
+                f"{error}\nIts machines were told to stop. Once that is mended, cancel it again."
+            ) from error
 
     def cancel(self, run: Run) -> Run:
-        try:
+        with self._halting_on_failure(run):
             self._store_of(run).request_cancel(run.id)
-        except SubmitError as error:
-            self._halt(run)
-            raise SubmitError(f"{error}\n{_HALTED_ALL_THE_SAME}") from error
         asked, pauses = clock.now(), clock.lengthening(0.1, 2)
         if not self.halt_after:
             self._halt(run)
             self._listener.note("Its machines were told to stop. Waiting for them to end; Ctrl-C does not undo that.")
         next_halt = asked + (self.halt_after or _HALT_PAUSE)
         while not (run := self.refresh(run)).finished:
-            if lease := self._lease_to_cancel(run):  # with no supervisor left, this process becomes one to end the job
+            with self._halting_on_failure(run):
+                lease = self._lease_to_cancel(run)
+            if lease:  # with no supervisor left, this process becomes one to finish the job
                 return self.supervise(run, lease)
             is_heeded = any(trial.ending for trial in run.trials)
             if clock.now() >= next_halt + (_GRACE_SECONDS if is_heeded else 0):

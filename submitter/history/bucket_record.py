@@ -120,7 +120,11 @@ class BucketRecord:
 
     def ids_named(self, name: str) -> list[str]:
         """Of the jobs that may have this name, as an id begins with a likeness of it."""
-        return [each for each in self.ids(f"{ids.slug(name)}-") if ids.slug_in(each) == ids.slug(name)]
+        return [
+            each
+            for each in self.ids(f"{ids.slug(name)}-")
+            if not ids.is_whole(each) or ids.slug_in(each) == ids.slug(name)
+        ]
 
     def _newest_of(self, run_ids: Sequence[str]) -> list[Run]:
         with ThreadPoolExecutor(_READS_AT_ONCE) as pool:

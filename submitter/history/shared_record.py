@@ -74,10 +74,15 @@ class _BothLeases:
 
 class SharedRecord(JobStore):
     def __init__(
-        self, run: Run, local: Store, bucket: BucketRecord, hurried: BucketRecord, note: Callable[[str], None]
+        self,
+        local: Store,
+        bucket: BucketRecord,
+        hurried: BucketRecord,
+        checked: Callable[[Run], Run],
+        note: Callable[[str], None],
     ) -> None:
         """`hurried` is the same bucket, tried once and briefly, for what must not hold a cancel up."""
-        self._root, self._project = str(run.record_root), str(run.job.project)
+        self._checked = checked
         self._local, self._bucket, self._hurried, self._note = local, bucket, hurried, note
         self._batches: Batches | None = None  # while it holds the lease
         self._steps: dict[int | None, object] = {}
@@ -89,7 +94,7 @@ class SharedRecord(JobStore):
 
     def _pull(self, run_id: str) -> Run | None:
         stored = self._bucket.look_for(run_id)
-        return stored and copies.keep(self._local, copies.checked(stored, self._root, self._project))
+        return stored and copies.keep(self._local, self._checked(stored))
 
     def get(self, run_id: str) -> Run:
         if self._batches:
@@ -199,6 +204,11 @@ class SharedRecord(JobStore):
         if self._is_cancel_owed:
             self._hurried.request_cancel(run_id)
             self._is_cancel_owed = False
+
+    @property
+    def is_cancel_owed(self) -> bool:
+        """Whether one that was asked for has yet to reach the bucket."""
+        return self._is_cancel_owed
 
     def request_cancel(self, run_id: str) -> None:
         self._is_cancel_owed = True

@@ -208,3 +208,12 @@ def test_a_refusal_after_a_trial_has_run_only_interrupts(cli, google):
         api.submit(api.load(config), wait=True)
     google.chaos = lambda *_: None
     assert states(api.wait("demo")) == ["succeeded"] * 2
+
+
+def test_a_cancel_that_the_bucket_cannot_note_stops_the_machines_and_says_to_try_again(cli, google):
+    made = abandoned_on_vertex(cli, google, "--mode=hang")
+    google.chaos = lambda method, path: Fault(503) if "/storage/" in path else None
+    assert "cancel it again" in cli("cancel", "demo", code=1).stderr
+    until(lambda: all(job.ended for job in made))
+    google.chaos = lambda *_: None
+    assert api.cancel("demo").state == "cancelled" and len(google.vertex.jobs) == 4

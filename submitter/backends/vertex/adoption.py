@@ -140,7 +140,7 @@ class Adoption:
             return None
         pattern = Records(self._google, template.root, self._store).bucket().get(template.run_id)
         run = firings.run_of(pattern, first, remote.name, jobs.moment(remote.create_time) or 0.0)
-        return own or copies.keep(self._store, copies.checked(run, first.root, self._google.project))
+        return own or copies.keep(self._store, records.checked(run))
 
     def run_of(self, remote: Any) -> Run | None:
         """None if it has been deleted, or is a firing that was skipped."""

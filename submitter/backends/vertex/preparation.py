@@ -77,11 +77,9 @@ def stand_ins(job: Job) -> Resolved:
     """For a dry run: what only a submission can know is marked in angle brackets."""
     project = job.project or default_project() or "<PROJECT>"
     staged = f"gs://{provision.bucket_of(job, project)}/inputs/<HASH>"
-    output = output_of(job, project, "<JOB>")
     return Resolved(
         run_id="<JOB>",
-        output=output,
-        record_root=packing.record_root_of("<JOB>", output),
+        output=output_of(job, project, "<JOB>"),
         timeout=cost.trial_timeout(job, cost.rate(job, prices.load())),
         images={
             image: f"{provision.repository_of(job, project)}/{'custom' if job.dockerfile else image}@sha256:<DIGEST>"
@@ -105,7 +103,10 @@ def dry_request(job: Job) -> Body:
         return request.render_attempt(job, known, TrialAttempt(1, 1, None))
     known = replace(stand_ins(job), timeout=quote(job, None).packed_timeout)
     return request.render_packed(
-        job, known, Assignment(str(known.record_root), str(known.run_id), 1), packing.machines(job)
+        job,
+        known,
+        Assignment(packing.record_root_of("<JOB>", str(known.output)), str(known.run_id), 1),
+        packing.machines(job),
     )
 
 

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from submitter.backends.vertex import record_checks
 from submitter.errors import SubmitError
 from submitter.google.calls import ATTEMPTS, ServiceError
 from submitter.google.clients import Google
 from submitter.google.versioned import Versioned
 from submitter.history import copies
 from submitter.history.bucket_record import BucketRecord
+from submitter.history.shared_record import SharedRecord
 from submitter.history.store import Store
 from submitter.job.state import Run
 
@@ -30,9 +32,16 @@ class Records:
     def hurried(self) -> BucketRecord:
         return BucketRecord(Versioned(self._google, 1, _HURRIED_SECONDS), self._root, self._store.home)
 
+    def checked(self, stored: Run) -> Run:
+        return record_checks.checked(stored, self._root, self._google.project)
+
+    def shared(self, note: Callable[[str], None]) -> SharedRecord:
+        """For a job's supervisor."""
+        return SharedRecord(self._store, self.bucket(attempts=2), self.hurried(), self.checked, note)
+
     def read(self, run_id: str, bucket: BucketRecord | None = None) -> Run | None:
         stored = (bucket or self.bucket(attempts=3)).look_for(run_id)
-        return stored and copies.checked(stored, self._root, self._google.project)
+        return stored and self.checked(stored)
 
     def begin(self, run: Run, note: Callable[[str], None]) -> Run:
         """Write its first entry. Only a packed job cannot do without."""

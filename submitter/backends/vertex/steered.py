@@ -10,9 +10,10 @@ from submitter.backends.vertex.base import VertexBackend
 from submitter.backends.vertex.custom_jobs import CustomJobRunner
 from submitter.errors import SubmitError
 from submitter.google import jobs, logs
+from submitter.google.calls import ServiceError
 from submitter.google.clients import Google
 from submitter.history.shared_record import SharedRecord
-from submitter.history.store import JobStore, Store
+from submitter.history.store import JobStore, Lease, Store
 from submitter.job.log_line import LogLine
 from submitter.job.state import Run
 from submitter.job.wire import RUN_LABEL
@@ -32,13 +33,25 @@ class SteeredBackend(VertexBackend, SupervisedBackend):
     def __init__(self, store: Store, listener: Listener) -> None:
         VertexBackend.__init__(self, store, listener)
         SupervisedBackend.__init__(self, store, listener)
-        self._shared: dict[str, SharedRecord] = {}
+        self._shared: dict[str, SharedRecord | None] = {}
 
     def _store_of(self, run: Run) -> JobStore:
         if run.record_root and run.id not in self._shared:
-            records, note = self.records(run), self._listener.note
-            self._shared[run.id] = SharedRecord(run, self._store, records.bucket(attempts=2), records.hurried(), note)
-        return self._shared.get(run.id, self._store)
+            self._shared[run.id] = self.records(run).shared(self._listener.note)
+        return self._shared.get(run.id) or self._store
+
+    def _lease_to_cancel(self, run: Run) -> Lease | None:
+        try:
+            return self._lease(run)
+        except ServiceError as error:
+            if not (shared := self._shared.get(run.id)) or shared.is_cancel_owed:
+                raise
+            # Whoever runs it next sees the request and starts nothing, so this machine may end its own copy.
+            self._listener.note(
+                f"Warning: other machines will show it as interrupted until it is cancelled there: {error}"
+            )
+            self._shared[run.id] = None
+            return self._lease(run)
 
     def prepared(self, draft: Run) -> Run:
         preparation.check_image(draft.job, self._listener)
