@@ -1,6 +1,8 @@
 """The `submit` command. Verbs import what they need when they run, so that start-up stays quick."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -57,7 +59,14 @@ app.add_typer(schedule.app, name="schedule")
 app.add_typer(notebook.app, name="notebook")
 
 
+def _collect_garbage_less_often() -> None:
+    """Google's packages make 150,000 lasting objects, and sifting them again and again is a third of a short command."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
+    _collect_garbage_less_often()
     debug = "--debug" in sys.argv  # wherever it stands
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # a closed terminal, unless nohup says to ignore it
