@@ -60,7 +60,7 @@ app.add_typer(notebook.app, name="notebook")
 
 
 def _collect_garbage_less_often() -> None:
-    """Google's packages make 150,000 lasting objects, and sifting them again and again is a third of a short command."""
+    """Google's packages make 150,000 lasting objects, and sifting them repeatedly is a third of a short command."""
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
 
