@@ -82,7 +82,10 @@ def create(
         job = scheduling.as_scheduled(loaded.job, name, watcher)
         terms = scheduling.Terms.of(job, name, cron, time_zone or _own_zone(), account)
         if dry_run:
-            terminal.say(quote(job, Record()).describe(job.project or "not given") + terms.describe(job))
+            price = quote(job, Record()).describe(job.project or "not given") + terms.describe(job)
+            (terminal.note if json else terminal.say)(price)
+            if json:
+                terminal.say_json(_as_json(terms.as_entry(job)))
             return
         draft = api.draft(options.with_the_command(dataclasses.replace(loaded, job=job)), "vertex", watcher)
         entry = scheduling.create(draft, terms, Record(), watcher)

@@ -165,6 +165,13 @@ def test_the_budget_holds_in_a_dearer_placement(cli, google, config):
     assert 0.7 < (google.vertex.only_job.timeout + cost.OVERHEAD_SECONDS) * hourly_usd / 3600 <= 1
 
 
+def test_convert_says_that_a_request_cannot_hold_it(cli):
+    assert (
+        "fallback: not carried over"
+        in cli("convert", "--config", cli.config(fallback=ELSEWHERE), "--to", "vertex").stderr
+    )
+
+
 def test_setup_makes_a_bucket_for_each_region(cli, google):
     file = cli.config(project=PROJECT, image=IMAGE, fallback=[*ELSEWHERE, {"spot": True}])
     cli("setup", "--config", file)

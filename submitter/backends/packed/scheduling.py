@@ -78,6 +78,11 @@ class Terms:
             )
         return cls(Schedule(name, timetable.cron, time_zone), account)
 
+    def as_entry(self, job: Job) -> scheduler.Entry:
+        """For a dry run, which has no resource."""
+        schedule = self.schedule
+        return scheduler.Entry(schedule.name, "", job.location, schedule.cron, schedule.time_zone, False, None)
+
     def describe(self, job: Job) -> str:
         """More lines for the price of one run."""
         schedule, now = self.schedule, clock.now()

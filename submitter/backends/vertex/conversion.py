@@ -27,6 +27,7 @@ def to_vertex(job: Job) -> tuple[Body, list[str]]:
         "output: not carried over, as it is a local folder.": job.output and not remote,
         "output: used as it is; `submit train` would add a folder for each job.": remote,
         "budget_usd: carried over as a timeout, with retries off.": job.budget_usd,
+        "fallback: not carried over, as only a waiting `submit` can move a job.": job.fallback,
         "recurring: not carried over, as only `submit train` can choose the batch size.": job.recurring,
         "early stopping: not carried over, as Vertex's managed tuning ignores it.": search and search.early_stopping,
         "first: not carried over, as Vertex chooses its own first trial.": search and search.has_first_values,

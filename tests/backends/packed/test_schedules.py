@@ -152,6 +152,7 @@ def test_it_is_priced_listed_paused_resumed_and_deleted(cli, google, create, mon
     shown = create("--cron", "30 2 * * mon-fri", "--dry-run", budget_usd=2).stdout
     assert "in Asia/Tokyo" in shown and shown.count(" 02:30 JST") == 3
     assert "(23 run(s), and $0.10" in shown and 45 < float(shown.partition("A month:    $")[2].split()[0]) <= 46.1
+    assert len(json.loads(create("--dry-run", "--json").stdout)["next"]) == 3
     assert not google.scheduler.jobs and not google.names()
 
     google.add_bucket(f"{PROJECT}-submit-us-east1", "us-east1")
