@@ -97,9 +97,9 @@ def of_the_searches(managed: Run, steered: Run) -> Facts:
 def of_a_packed_job(run: Run, folder: Path, recording: Recording) -> Facts:
     values = [trial.value for trial in run.trials]
     yield "a job's own account can keep its record in the bucket", values == [5] * 4, values
+    lines = list(api.logs(run))  # which lasts until its machines have gone, and all that they wrote is in the bucket
     seen = _seen(run, folder, recording)
     yield "a packed trial reads its input through /gcs/", seen["staged"] == "staged", seen["staged"]
-    lines = list(api.logs(run))
     hello = [line for line in lines if "probe says hello" in line.text]
     machines, trials = {line.task for line in hello}, {line.trial for line in hello}
     yield "a second machine reaches the primary's port, and runs trials", len(machines) == 2, sorted(machines)
