@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from submit_trainer.runtime.objects import is_uri
 from submitter.backends.vertex.base import VertexBackend
 from submitter.errors import InputError, SubmitError
 from submitter.google import buckets
+from submitter.history import copies
 from submitter.history.record import Record
 from submitter.job import ids
 from submitter.job.state import Run
@@ -24,6 +26,14 @@ class _Part:
     location: str
     sizes: list[int]  # of its files
     objects: list[str]  # in a bucket
+
+
+def check_unambiguous(reference: str, run: Run, store: Record) -> None:
+    """A team's jobs share names, and the project's newest may not be the one that its user has in mind."""
+    own = next((each for each in store.named(reference) if not copies.is_adopted(each, store)), None)
+    if own and own.id != run.id and reference != run.id and copies.is_adopted(run, store):
+        whose = run.provenance.user or "somebody else"
+        raise InputError(f"{reference!r} could be your {own.id}, or {run.id} of {whose}. Give its id.")
 
 
 class Deletion:
@@ -79,12 +89,17 @@ class Deletion:
         ]
         if more := lines[1 + _MOST_SHOWN :]:
             lines[1 + _MOST_SHOWN :] = [f"  ... and {len(more)} more"]
+        if run.provenance.user:
+            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.created))
+            lines.append(f"It was started by {run.provenance.user}, on {when}.")
         lines += [
             f"{each} stays, as other jobs may write there too."
             for each in self._outputs()
             if not self._is_its_own(each)
         ]
-        if run.placement and not self._keep_best:
+        if run.placement and not self._keep_best and not run.record_root:
+            lines.append("It stays in the project's list, which has it from Vertex. The console can remove it there.")
+        elif run.placement and not self._keep_best:
             lines.append("Vertex's own entry and logs stay, as do its image and uploaded inputs, which jobs share.")
         return "\n".join(lines)
 

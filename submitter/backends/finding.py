@@ -38,23 +38,19 @@ def _caught_up(run: Run, store: Record, listener: Listener) -> Run:
     from submitter.backends.vertex.base import VertexBackend
 
     with contextlib.suppress(SubmitError):  # offline or signed out, the copy is still worth having
-        return VertexBackend(store, listener).records(run).catch_up(run)
+        return VertexBackend(store, listener).records(run).catch_up(run, listener.note)
     return run
 
 
 def _in_a_project(
     reference: str, project: str | None, region: str | None, store: Record, listener: Listener
 ) -> Run | None:
-    from submitter.google import jobs
-    from submitter.google.clients import default_project, need_project
-    from submitter.job.model import DEFAULT_REGION
+    from submitter.google.clients import default_project
 
     if match := re.fullmatch(RESOURCE_FORM, reference):
-        return directory(match[1], match[2], store, listener).by_number([reference])
+        return directory(match[1], match[2], store, listener).by_number(reference.rpartition("/")[2])
     if reference.isascii() and reference.isdecimal():
-        project, region = need_project(project), region or DEFAULT_REGION
-        names = (f"projects/{project}/locations/{region}/{kind}/{reference}" for kind in (jobs.TUNING, jobs.CUSTOM))
-        return directory(project, region, store, listener).by_number(names)
+        return directory(project, region, store, listener).by_number(reference)
     project = project or default_project()
     return directory(project, region, store, listener).find(reference) if project and reference else None
 
@@ -65,17 +61,22 @@ def find(
     """With a project, a name means that project's newest job of the name, as it does on every other machine."""
     own = store.find(reference)
     is_by_name = own is not None and own.name == reference != own.id
-    if own and (prefer_own or not (project and is_by_name)):
+    is_by_prefix = own is not None and not is_by_name and own.id.startswith(reference) and own.id != reference
+    if own and (prefer_own or not (project and (is_by_name or is_by_prefix))):
         return _caught_up(own, store, listener)
     try:
         theirs = _in_a_project(reference, project, region, store, listener)
     except SubmitError as error:
-        if own is None:
+        if own is None or isinstance(error, InputError):
             raise
         listener.note(f"Warning: this machine's {own.id} is used, as the project was not searched: {error}")
         return own
+    if own and theirs and is_by_prefix and reference != theirs.name and own.id != theirs.id:
+        raise InputError(f"{reference!r} could be any of: {own.id}, {theirs.id}.")
     # A job that was only just submitted may not be listed yet.
-    is_newer = own and theirs and own.placement and own.job.project == project and own.created > theirs.created
+    is_newer = (
+        own and theirs and is_by_name and own.placement and own.job.project == project and own.created > theirs.created
+    )
     run = own if is_newer or not theirs else theirs
     if run is None:
         where = f"list --project {project}` shows" if project else "list` shows this machine's, and --project looks for"

@@ -17,12 +17,13 @@ def command(
 ) -> None:
     """Remove a finished job, or all its models but the best."""
     from submitter import api
-    from submitter.backends.deletion import Deletion
+    from submitter.backends.deletion import Deletion, check_unambiguous
     from submitter.cli.watcher import Notes
     from submitter.history.record import Record
     from submitter.paths import size_text
 
     run = api.status(options.find(job, project, region), listener=Notes())
+    check_unambiguous(job, run, Record())
     deletion = Deletion(run, Record(), Notes(), keep_best=keep_best)
     terminal.say(summary := deletion.describe())
     if dry_run or deletion.is_empty:

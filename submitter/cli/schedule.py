@@ -116,7 +116,7 @@ def list_all(project: options.Project = None, region: options.AnyRegion = None, 
             rows.append([entry.name, entry.region, entry.cron, entry.time_zone, upcoming])
         terminal.table(["schedule", "region", "cron", "time zone", "next"], rows)
         for entry in (entry for entry in entries if entry.refusal):
-            terminal.say(f"Warning: Vertex refused the last firing of {entry.name}: {entry.refusal}")
+            terminal.say(f"Warning: Vertex refused the last firing of {entry.name}, in {entry.region}: {entry.refusal}")
 
 
 def _change(name: str, verb: str, project: str | None, region: str | None) -> None:

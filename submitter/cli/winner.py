@@ -55,6 +55,11 @@ def config_for(
     # It runs where the search did, unless a flag says otherwise.
     settings = {"backend": "null"} | ({} if "project" in changes else {"backend": earlier.backend}) | changes
     job = winner_as_job(earlier.job, earlier, all_rows=all_rows)
+    if earlier.placement and not earlier.provenance.version and not earlier.job.env:
+        terminal.note(
+            f"Warning: any variables that {earlier.id} had on Vertex are left out, as they may be secrets. "
+            "Give them with --set env.NAME=VALUE."
+        )
     if not copies.is_adopted(earlier, Record()):
         return load.reload(job, settings)
     config = load.reload(job, settings, converting=True)  # its files are another machine's

@@ -116,6 +116,8 @@ def setup(job: Job, project: str, fallbacks: Sequence[Job] = (), *, dry_run: boo
         yield Resource("bucket", f"gs://{bucket}", planned if dry_run else _make_bucket(google, bucket))
         yield Resource("repository", repository, planned if dry_run else _make_repository(google, repository))
         elsewhere = {bucket_of(each, project): Google(project, each.location) for each in fallbacks}
+        for each in (each for each in (job, *fallbacks) if objects.is_in_cloud(each.output or "")):
+            elsewhere[objects.split(str(each.output))[0]] = Google(project, each.location)
         for name, there in ((name, there) for name, there in elsewhere.items() if name != bucket):
             yield Resource("bucket", f"gs://{name}", planned if dry_run else _make_bucket(there, name))
     except ServiceError as error:

@@ -17,6 +17,11 @@ _PREFIX = "submit-"
 _SERVICE = "cloudscheduler"
 _LISTS_AT_ONCE = 16
 _NOT_OFFERED = (400, 404)  # in a region that has Vertex and no Scheduler
+_REFUSALS = {  # by google.rpc.Code, as Scheduler keeps no more of Vertex's answer
+    3: "the request is not valid, or its account may not act as the job's.",
+    7: "its account lacks roles/aiplatform.user.",
+    8: "there was no quota.",
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,11 @@ def _entry(job: Any) -> Entry | None:
     found = re.fullmatch(rf"projects/[^/]+/locations/([^/]+)/jobs/{_PREFIX}(.+)", job.name)
     if not found or SCHEDULE_LABEL.encode() not in job.http_target.body:
         return None
-    refusal = (job.status.message or f"error code {job.status.code}") if job.status.code else None
+    refusal = (
+        (job.status.message or _REFUSALS.get(job.status.code, f"error code {job.status.code}."))
+        if job.status.code
+        else None
+    )
     return Entry(
         found[2], job.name, found[1], job.schedule, job.time_zone or "UTC", job.state.name != "ENABLED", refusal
     )

@@ -49,7 +49,8 @@ def _of_one(job: Job, number: int, earlier: list[Job], found_there: list[Finding
         yield replace(finding, path=(*path, *finding.path) if is_its_key else path)
     if _what_is_rented(there) in map(_what_is_rented, earlier):
         pools = " A pool that names its own machine keeps it." if any(pool for _, pool in job.pools) else ""
-        yield Finding(path, f"asks for the same machines in the same region as an earlier placement.{pools}")
+        no_gpu = " `accelerator: none` leaves the GPU out." if there.accelerator else ""
+        yield Finding(path, f"asks for the same machines in the same region as an earlier placement.{pools}{no_gpu}")
     if there.location != job.location or there.bucket != job.bucket:
         for key in (key for key in _TIED_TO_A_REGION if key in job.vertex):
             yield Finding(path, f"vertex.{key} ties the job to {job.location} and its bucket. Keep one of the two.")

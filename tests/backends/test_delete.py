@@ -5,7 +5,7 @@ import pytest
 
 import submitter
 from tests.fakes.google import BUCKET, PROJECT
-from tests.helpers import IMAGE, search
+from tests.helpers import IMAGE, search, until
 
 
 @pytest.fixture(params=["local", "managed", "steered", "packed"])
@@ -68,3 +68,32 @@ def test_a_link_is_not_followed_and_list_counts_the_disk(cli):
     assert "Jobs hold 3." in cli("list").stderr
     assert 3 * 2**20 < submitter.delete("demo") < 4 * 2**20
     assert precious.exists() and os.listdir(cli.folder / "results") == []
+
+
+@pytest.mark.parametrize("has_seen_the_end", [True, False])
+def test_a_job_that_a_colleague_deleted_can_be_deleted_here_too(cli, google, monkeypatch, tmp_path, has_seen_the_end):
+    file, home = (
+        cli.config(project=PROJECT, image=IMAGE, search=search(max_trials=1, engine="packed")),
+        os.environ["SUBMIT_HOME"],
+    )
+    job = cli.json("train", "--config", file, "--wait" if has_seen_the_end else "--no-wait")
+    until(lambda: google.vertex.only_job.ended)
+    monkeypatch.setenv("SUBMIT_HOME", str(tmp_path / "theirs"))
+    assert "It was started by" in cli("delete", "demo", "--project", PROJECT, "--yes").stdout
+    monkeypatch.setenv("SUBMIT_HOME", home)
+    shown = cli("status", job["id"])
+    assert "has been deleted from its bucket" in shown.stdout + shown.stderr
+    cli("cancel", job["id"])
+    cli("delete", job["id"], "--yes")
+    assert cli.json("list") == [] and google.names() == []
+
+
+def test_a_name_that_could_be_a_colleagues_is_refused(cli, google, monkeypatch, tmp_path):
+    file = cli.config(project=PROJECT, image=IMAGE)
+    for home in ("mine", "theirs"):
+        monkeypatch.setenv("SUBMIT_HOME", str(tmp_path / home))
+        cli("train", "--config", file, "--wait")
+    monkeypatch.setenv("SUBMIT_HOME", str(tmp_path / "mine"))
+    before = google.names()
+    assert "Give its id" in cli("delete", "demo", "--project", PROJECT, "--yes", code=2).stderr
+    assert google.names() == before

@@ -9,7 +9,7 @@ import submitter
 from submitter import SubmitError, api
 from submitter.formats import prices
 from submitter.job import cost, placements
-from tests.fakes.google import BUCKET, PROJECT
+from tests.fakes.google import PROJECT
 from tests.helpers import IMAGE, PROGRAM, Told, search, until
 
 REGIONS = ("us-central1", "us-east1", "europe-west4")
@@ -145,6 +145,8 @@ def test_a_region_that_is_known_to_have_no_quota_is_not_tried(idle, config):
 def test_every_placement_is_checked_and_priced_before_anything_is_paid(cli, idle, config):
     dear = {"machine": "a2-highgpu-1g", "accelerator": "A100"}
     said = cli("train", "--config", config("single", timeout="1h", fallback=[dear]), "--dry-run").stderr
+    tight = config("single", timeout="30m", budget_usd=0.5, fallback=[dear])
+    assert "there, the budget cuts the timeout" in cli("train", "--config", tight, "--dry-run").stderr
     assert "Fallback:   a2-highgpu-1g + 1 A100 in us-central1, at" in said
     assert ", on a2-highgpu-1g + 1 A100" in said.partition("Worst case")[2]
 
@@ -173,11 +175,10 @@ def test_convert_says_that_a_request_cannot_hold_it(cli):
 
 
 def test_setup_makes_a_bucket_for_each_region(cli, google):
-    file = cli.config(project=PROJECT, image=IMAGE, fallback=[*ELSEWHERE, {"spot": True}])
+    file = cli.config(project=PROJECT, image=IMAGE, fallback=[*ELSEWHERE, {"spot": True}], output="gs://our-models/x")
     cli("setup", "--config", file)
     made = {name: bucket["location"] for name, bucket in google.storage.buckets.items()}
-    assert made == {f"{PROJECT}-submit-{region}": region.upper() for region in REGIONS}
-    assert BUCKET in made
+    assert made == {f"{PROJECT}-submit-{region}": region.upper() for region in REGIONS} | {"our-models": "US-CENTRAL1"}
 
 
 @pytest.mark.parametrize("shortage", ["quota", "stockout"])

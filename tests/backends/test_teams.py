@@ -134,7 +134,7 @@ def test_a_job_of_the_first_release_keeps_its_id(cli, google, engine_name):
         assert "where it was submitted" in cli("resume", "demo", code=2).stderr
         return
     before = google.names(f"gs://{BUCKET}/jobs/{job['id']}/")
-    cli("train", "--from-best", job["id"])
+    assert "are left out, as they may be secrets" in cli("train", "--from-best", job["id"]).stderr
     winner = list(google.vertex.jobs.values())[-1]
     assert until(lambda: winner.ended) and winner.model_uri.startswith(f"gs://{BUCKET}/jobs/demo-best-")
     assert google.names(f"gs://{BUCKET}/jobs/{job['id']}/") == before
@@ -230,3 +230,14 @@ def test_two_machines_that_resume_one_search_at_once_make_no_duplicate(cli, goog
     assert [trial["state"] for trial in cli.json("resume", "demo")["trials"]] == ["succeeded"] * 6
     trials = [job.request["labels"]["submit-trial"].partition("-")[0] for job in google.vertex.jobs.values()]
     assert sorted(trials) == list("123456")
+
+
+def test_with_the_project_a_prefix_must_be_unique_there_and_a_number_is_found_in_any_region(cli, idle, move_house):
+    submitter.submit(api.load(config(cli, name="demo-too")))
+    far = create(idle, BY_GCLOUD, "europe-west4")
+    move_house()
+    mine = submitter.submit(api.load(config(cli)))
+    assert submitter.find("dem").id == submitter.find(mine.id[:-3], project=PROJECT).id == mine.id
+    with pytest.raises(InputError, match="could be any of"):
+        submitter.find("dem", project=PROJECT)
+    assert submitter.find(far.number, project=PROJECT).resource == far.name

@@ -28,6 +28,7 @@ from submitter.safe_text import masked, present_secrets
 
 _CANCEL_WAIT = 20
 _LEAVING_SECONDS = 180
+_DELETED = "its record has been deleted from its bucket."
 
 
 def _assignment(run: Run) -> Assignment:
@@ -53,14 +54,13 @@ class PackedBackend(SelfRunningBackend):
         self._buckets: dict[str, BucketRecord] = {}
 
     def _recorded(self, run: Run, bucket: BucketRecord | None = None) -> Run:
-        """A schedule's firing has no record until its first machine starts."""
+        """The copy stands in for a record that has been deleted, or that a schedule's firing has yet to write."""
         records = self.records(run)
-        stored = records.read(run.id, bucket or self._buckets.setdefault(run.id, records.bucket()))
-        if stored is None and not (run.schedule and not run.rentals[0].has_loop_run):
-            raise SubmitError(f"{run.record_root} has no job {run.id}.")
-        if stored:
+        if stored := records.read(run.id, bucket or self._buckets.setdefault(run.id, records.bucket())):
             copies.check_same(run, stored)
-        return stored or copy.deepcopy(run)
+            return stored
+        is_yet_to_come = run.schedule and not run.rentals[0].has_loop_run
+        return replace(copy.deepcopy(run), reason=run.reason if run.finished or is_yet_to_come else _DELETED)
 
     def _keep_a_copy(self, run: Run, before: Run | None = None) -> Run:
         old = {trial.id: trial for trial in before.trials} if before else {}
@@ -144,7 +144,7 @@ class PackedBackend(SelfRunningBackend):
             run.rentals, run.state, run.reason = seen.rentals, "submitting", None
             news = self._move_on(run, str(seen.leaving)) if is_moving else None
             run.rentals = [*run.rentals, next_rental(run)]
-            bucket.save(run)
+            bucket.save(run, *run.trials)
         price = f", at ${run.hourly_usd:,.2f} an hour each" if run.hourly_usd else ""
         self._listener.note(news or f"Carrying on in a new CustomJob, on {run.rentals[-1].machines} machine(s){price}.")
         return self._create(run, bucket)

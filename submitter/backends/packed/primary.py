@@ -44,7 +44,7 @@ class _Log(Listener):
     def update(self, run: Run) -> None:
         for trial in (trial for trial in run.trials if trial.state != "running" and trial.id not in self._told):
             self._told.add(trial.id)
-            value = "" if trial.value is None else f" with {run.job.metric} = {trial.value:.6g}"
+            value = "" if trial.value is None else f" with {run.job.metric or 'the value'} = {trial.value:.6g}"
             why = f": {trial.reason.splitlines()[0]}" if trial.reason else "."
             emit(f"Trial {trial.id} {trial.state}{value}{why}", trial=str(trial.id))
 

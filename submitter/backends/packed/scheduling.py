@@ -71,7 +71,7 @@ class Terms:
         timetable, account = Timetable(cron, time_zone), account or job.service_account
         if not timetable.after(clock.now(), 1):
             raise InputError(f"{timetable.cron!r} never comes.")
-        if not account or not re.fullmatch(r"[-.\w+]+@[-.a-z0-9]+", account):
+        if not account or not re.fullmatch(r"[-.\w+]+@[-.a-z0-9]+\.gserviceaccount\.com", account):
             raise InputError(
                 "Cloud Scheduler calls Vertex as a service account of the project. Give its address with --account, "
                 "or as the config's `service_account`. It needs roles/aiplatform.user."

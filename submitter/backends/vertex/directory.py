@@ -47,6 +47,12 @@ def _may_be(entry: Entry, reference: str) -> bool:
     return reference in names or bool(is_its_trial and is_one_of_many(entry.labels))
 
 
+def _may_begin_with(entry: Entry, prefix: str) -> bool:
+    """A clone has its original's label, and an id of its own."""
+    is_a_clones = "-run-" in prefix and ids.derived_id(entry.display_name, entry.name).startswith(prefix)
+    return is_a_clones or _id_of(entry).startswith(prefix)
+
+
 class Directory:
     def __init__(self, project: str, region: str | None, store: Record, listener: Listener) -> None:
         """With no region, it looks in all."""
@@ -86,13 +92,18 @@ class Directory:
 
     # Finding one
 
-    def by_number(self, names: Iterable[str]) -> Run:
-        names = list(names)
-        number, where = names[0].rpartition("/")[2], f"{self._google.project}, {self._google.region}"
-        remote = next(filter(None, (jobs.peek(self._google, name) for name in names)), None)
+    def by_number(self, number: str) -> Run:
+        def candidates() -> Iterator[tuple[Google, str]]:
+            yield from ((self._google, f"{self._google.parent}/{kind}/{number}") for kind in (jobs.TUNING, jobs.CUSTOM))
+            others = listing.entries(self._google, self._regions[1:], self._listener.note) if self._regions[1:] else []
+            yield from ((self._client(each.region), each.name) for each in others if each.name.endswith(f"/{number}"))
+
+        found = ((google, remote) for google, name in candidates() if (remote := jobs.peek(google, name)))
+        google, remote = next(found, (self._google, None))
         if remote is None:
+            where = google.project if self._regions[1:] else f"{google.project}, {google.region}"
             raise InputError(f"Vertex has no job {number} in {where}. Check --project and --region.")
-        if run := Adoption(self._google, self._store, self._listener).run_of(remote):
+        if run := Adoption(google, self._store, self._listener).run_of(remote):
             return run
         raise InputError(f"Vertex's job {number} has no record: it was deleted, or its schedule skipped it.")
 
@@ -121,7 +132,7 @@ class Directory:
                 run = self._adopt(entry, self._store)
                 if run and (reference in (run.id, run.name) or reference == ids.derived_id(run.name, entry.name)):
                     return run
-            elif _id_of(entry).startswith(reference):
+            elif _may_begin_with(entry, reference):
                 prefixed.append(entry)
         return self._by_prefix(reference, prefixed)
 

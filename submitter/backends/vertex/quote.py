@@ -75,6 +75,8 @@ class Quote:
             about = "about " if each.rate.estimated else ""
             price = "an unknown price" if each.rate.usd is None else f"{about}${each.rate.usd:,.2f} an hour"
             yield f"{'' if number else 'Fallback:':<12}{Placement.of(each.job).describe()}, at {price}"
+            if each.timeout and self.job.timeout and each.timeout < (self.timeout or 0):
+                yield f"{'':<12}Warning: there, the budget cuts the timeout to {duration(each.timeout)}."
 
     def _worst_line(self) -> str:
         job, dearest = self.job, self._dearest

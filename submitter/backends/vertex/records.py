@@ -64,12 +64,14 @@ class Records:
             return own
         return own if own and self._store.is_leased(own.id) else copies.keep(self._store, stored)
 
-    def catch_up(self, run: Run) -> Run:
+    def catch_up(self, run: Run, note: Callable[[str], None]) -> Run:
         """With what others have done to it, if the bucket answers at once."""
         try:
             stored = self.read(run.id, self.hurried())
         except ServiceError:
             return run
+        if stored is None and run.finished:
+            note(f"Warning: {run.id} has been deleted from its bucket. `submit delete` removes this machine's copy.")
         return self.later_of(run, stored) if stored else run
 
     def publish(self, run: Run) -> None:

@@ -65,7 +65,7 @@ class SelfRunningBackend(VertexBackend, ABC):
         if run.finished or not moving.can_move(run):
             return run
         self._listener.note(
-            "Waiting until the job has its machine, since only a waiting submit can move it to a fallback. "
+            "Waiting until the job has its machine, or no fallback left, since only a waiting submit can move it. "
             "Ctrl-C leaves it queued where it is."
         )
         pauses = clock.lengthening(0.5, 10)

@@ -165,7 +165,10 @@ def test_it_is_priced_listed_paused_resumed_and_deleted(cli, google, create, mon
 
     google.vertex.quota = 0
     google.scheduler.fire()
-    assert "refused the last firing of demo" in cli("schedule", "list", *IN_THE_PROJECT).stdout
+    assert (
+        "refused the last firing of demo, in us-east1: there was no quota"
+        in cli("schedule", "list", *IN_THE_PROJECT).stdout
+    )
     for verb, state in (("pause", "paused"), ("pause", "paused"), ("resume", "enabled")):
         cli("schedule", verb, "demo", *IN_THE_PROJECT)
         assert [each["state"] for each in cli.json("schedule", "list", *IN_THE_PROJECT)] == [state]
@@ -185,6 +188,7 @@ def test_a_lost_reply_makes_one_schedule(google, create):
     [
         ((), {"secret_env": ["HOME"]}, "would be stored in the schedule"),
         ((), {"service_account": None}, "--account"),
+        (("--account", "ana@example.com"), {}, "a service account of the project"),
         ((), {"pools": {"workers": {}}}, "cannot have workers"),
         (("--name", "Not A Name"), {}, "cannot name a schedule"),
         (("--cron", "0 3 * * *", "--time-zone", "Mars/Olympus"), {}, "is not a time zone"),
