@@ -51,8 +51,15 @@ def _in_a_project(
         return directory(match[1], match[2], store, listener).by_number(reference.rpartition("/")[2])
     if reference.isascii() and reference.isdecimal():
         return directory(project, region, store, listener).by_number(reference)
-    project = project or default_project()
-    return directory(project, region, store, listener).find(reference) if project and reference else None
+    if not reference or not (project or default_project()):
+        return None
+    try:
+        return directory(project, region, store, listener).find(reference)
+    except SubmitError as error:
+        if project or isinstance(error, InputError):
+            raise
+        listener.note(f"Warning: {default_project()} was not searched: {error}")  # it may be only a slip of the keys
+        return None
 
 
 def find(

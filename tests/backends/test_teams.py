@@ -241,3 +241,9 @@ def test_with_the_project_a_prefix_must_be_unique_there_and_a_number_is_found_in
     with pytest.raises(InputError, match="could be any of"):
         submitter.find("dem", project=PROJECT)
     assert submitter.find(far.number, project=PROJECT).resource == far.name
+
+
+def test_a_mistyped_name_is_bad_input_though_the_default_project_is_out_of_reach(cli, monkeypatch):
+    monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", PROJECT)
+    said = cli("status", "nope", code=2).stderr
+    assert "demo-project was not searched" in said and "there is no job 'nope'" in said
