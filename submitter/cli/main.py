@@ -7,20 +7,36 @@ import importlib
 import os
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+import typer.core
 
 from submitter import paths
-from submitter.cli import notebook, options, schedule, terminal
+from submitter.cli import options, terminal
 from submitter.errors import ConfigError, SubmitError
 
-VERBS = (
-    "init", "validate", "preflight", "train", "status", "logs", "list", "cancel", "resume", "extend",
-    "fetch", "report", "delete", "convert", "setup", "build", "profile", "compare", "doctor", "simulate",
-)  # fmt: skip
+_TASKS = {
+    "Write and check a config": ("init", "validate", "preflight", "convert"),
+    "Run a job": ("train", "resume", "extend", "cancel", "schedule"),
+    "See what it did": ("status", "logs", "list", "report", "fetch", "delete"),
+    "Choose hardware": ("profile", "compare", "simulate"),
+    "Prepare Google Cloud": ("setup", "doctor", "build", "notebook"),
+}
+_WITH_VERBS_OF_THEIR_OWN = ("schedule", "notebook")
+VERBS = tuple(verb for verbs in _TASKS.values() for verb in verbs)
+
+
+class _ByTask(typer.core.TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, VERBS))
+        for task, verbs in _TASKS.items():
+            with formatter.section(task):
+                formatter.write_dl([(verb.ljust(width), self.commands[verb].get_short_help_str(100)) for verb in verbs])
+
 
 app = typer.Typer(
+    cls=_ByTask,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -54,9 +70,11 @@ def _before_any_verb(
 
 
 for _verb in VERBS:
-    app.command(_verb, cls=options.Verb)(importlib.import_module(f"submitter.cli.{_verb}").command)
-app.add_typer(schedule.app, name="schedule")
-app.add_typer(notebook.app, name="notebook")
+    _module = importlib.import_module(f"submitter.cli.{_verb}")
+    if _verb in _WITH_VERBS_OF_THEIR_OWN:
+        app.add_typer(_module.app, name=_verb)
+    else:
+        app.command(_verb, cls=options.Verb)(_module.command)
 
 
 def _collect_garbage_less_often() -> None:

@@ -113,3 +113,9 @@ def test_convert_loses_nothing_in_an_ascii_locale(cli, monkeypatch, file, keys):
     for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
         monkeypatch.setenv(name, value)
     assert json.loads(cli("convert", "-c", config).stdout)["name"] == "café 模型"
+
+
+def test_help_groups_the_verbs_by_task_and_cuts_none_short(cli):
+    text = cli("--help").stdout
+    assert text.partition("Run a job:\n")[2].split()[0] == "train"
+    assert all(f"\n  {verb} " in text for verb in VERBS) and "...\n" not in text.partition("\n")[2]
