@@ -1,4 +1,5 @@
 import math
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
 _LABELS = {
     "seconds_per_step": "seconds a step",
     "seconds_to_finish": "seconds to finish",
-    "metric": "metric",
     "energy_joules": "joules",
     "usd": "dollars",
     "steps_per_joule": "steps a joule",
@@ -42,6 +42,19 @@ def _stated(given: list[str] | None, flag: str, runs: "list[Run]") -> dict[str, 
     return stated
 
 
+def _metrics(run: "Run") -> dict[str, float | None]:
+    """Of its best trial, with the one that gives its value first."""
+    if run.best is None:
+        return {}
+    name, value = run.job.followed_metric or next(iter(run.best.metrics), "metric"), run.best.value
+    return {name: value} | {other: figure for other, figure in run.best.metrics.items() if other != name}
+
+
+def _by_name(columns: Sequence[Mapping[str, object]], label: str = "{}") -> list[list[object]]:
+    names = dict.fromkeys(name for column in columns for name, value in column.items() if value is not None)
+    return [[label.format(name), *(column.get(name) for column in columns)] for name in names]
+
+
 def command(
     jobs: Annotated[list[str], typer.Argument(metavar="JOB JOB...", help="Finished jobs or profiles.")],
     watts: Annotated[list[str] | None, typer.Option(metavar="[JOB=]N", help="What your own hardware draws.")] = None,
@@ -50,7 +63,7 @@ def command(
     region: options.AnyRegion = None,
     json: options.Json = False,
 ) -> None:
-    """Set runs side by side: time, energy and dollars."""
+    """Set runs side by side: metrics, time, energy and dollars."""
     from submitter import api
     from submitter.advice import compare
 
@@ -60,10 +73,14 @@ def command(
     power, hourly = _stated(watts, "--watts", runs), _stated(price, "--price", runs)
     columns = [compare.figures(run, power.get(run.id), hourly.get(run.id)) for run in runs]
     columns = [column | compare.relative(column, columns[0]) for column in columns]
+    metrics, winners = list(map(_metrics, runs)), [run.best.parameters if run.best else {} for run in runs]
     if json:
-        named = zip(runs, columns, strict=True)
         terminal.say_json(
-            [{"id": r.id, "hardware": compare.hardware_of(r)} | {k: vars(f) for k, f in c.items()} for r, c in named]
+            [
+                {"id": run.id, "hardware": compare.hardware_of(run), "metrics": scores, "parameters": point}
+                | {key: vars(figure) for key, figure in column.items()}
+                for run, column, scores, point in zip(runs, columns, metrics, winners, strict=True)
+            ]
         )
         return
 
@@ -72,9 +89,17 @@ def command(
             return "unknown"
         return "~" * (figure.basis == "estimated") + f"{Decimal(f'{figure.value:.4g}'):,f}"
 
-    rows = [[label, *(shown(column[key]) for column in columns)] for key, label in _LABELS.items()]
+    known = [key for key in _LABELS if any(column[key].value is not None for column in columns)]
+    rows: list[list[object]] = [
+        *_by_name(metrics),
+        *_by_name(winners, "best {}"),
+        *([_LABELS[key], *(shown(column[key]) for column in columns)] for key in known),
+    ]
     names = [run.name for run in runs]
     headings = names if len(set(names)) == len(names) else [run.id for run in runs]
     terminal.table(["", *headings], [["hardware", *map(compare.hardware_of, runs)], *rows])
     terminal.say("~ is estimated; the rest is measured. Relative figures are multiples of the first job's.")
-    terminal.say("Steps compare only at the same batch size.")
+    if not {"energy_joules", "usd"} <= set(known):
+        terminal.say("Rows that are unknown for all are left out. --watts and --price give energy and dollars.")
+    if "seconds_per_step" in known:
+        terminal.say("Steps compare only at the same batch size.")

@@ -7,6 +7,7 @@ from submitter.advice.sizing import Use, next_step
 from submitter.formats import prices
 from submitter.history.record import Record
 from tests.fakes.google import PROJECT
+from tests.helpers import search
 
 
 @pytest.mark.parametrize(
@@ -79,3 +80,15 @@ def test_doctor_contacts_google_only_when_given_a_project(cli, google, monkeypat
     assert not google.requests
     checks = {check["name"]: check["result"] for check in cli.json("doctor", "--project", PROJECT, code=1)}
     assert (checks["project"], checks["bucket"], checks["repository"]) == ("ok", "ok", "failed")
+
+
+def test_compare_of_two_searches_names_their_metrics_and_winners_and_leaves_out_the_unknown(cli):
+    winners = []
+    for tag in ("score", "gain"):
+        file = cli.config(f"--tag={tag}", name=tag, search=search(metric=tag, max_trials=2))
+        winners.append(cli.json("train", "--config", file)["best"])
+    rows = {line.partition("  ")[0]: line.split()[-2:] for line in cli("compare", "score", "gain").stdout.splitlines()}
+    assert rows["best x"] == [f"{best['parameters']['x']:.5g}" for best in winners]
+    assert (rows["score"][-1], rows["gain"][-1]) == tuple(f"{best['value']:.5g}" for best in winners)
+    assert not {"metric", "joules", "dollars"} & set(rows)
+    assert [each["parameters"] for each in cli.json("compare", "score", "gain")] == [w["parameters"] for w in winners]
