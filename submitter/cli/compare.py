@@ -50,7 +50,7 @@ def _metrics(run: "Run") -> dict[str, float | None]:
     return {name: value} | {other: figure for other, figure in run.best.metrics.items() if other != name}
 
 
-def _by_name(columns: Sequence[Mapping[str, object]], label: str = "{}") -> list[list[object]]:
+def _by_name(columns: Sequence[Mapping[str, object]], label: str = "{}") -> list[Sequence[object]]:
     names = dict.fromkeys(name for column in columns for name, value in column.items() if value is not None)
     return [[label.format(name), *(column.get(name) for column in columns)] for name in names]
 
@@ -90,7 +90,7 @@ def command(
         return "~" * (figure.basis == "estimated") + f"{Decimal(f'{figure.value:.4g}'):,f}"
 
     known = [key for key in _LABELS if any(column[key].value is not None for column in columns)]
-    rows: list[list[object]] = [
+    rows: list[Sequence[object]] = [
         *_by_name(metrics),
         *_by_name(winners, "best {}"),
         *([_LABELS[key], *(shown(column[key]) for column in columns)] for key in known),
