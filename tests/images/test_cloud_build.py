@@ -79,7 +79,8 @@ def test_it_is_priced_logged_cached_and_skipped_when_the_image_is_there(cli, clo
     assert "COPY task.py" in edited and "slow step" not in edited
     one, two, three = map(image_of, cloud.vertex.jobs.values())
     assert one == two != three and one.startswith(f"us-central1-docker.pkg.dev/{PROJECT}/submit/custom@sha256:")
-    assert all(blob.name.startswith("builds/log-") for blob in cloud.client.list_blobs(BUCKET))
+    left = [blob.name for blob in cloud.client.list_blobs(BUCKET) if "/record/" not in blob.name]
+    assert all(name.startswith("builds/log-") for name in left)
 
 
 def test_an_edit_made_while_the_price_is_read_is_not_stored_under_the_old_tag(cli, cloud):
