@@ -188,7 +188,7 @@ def test_a_lost_reply_makes_one_schedule(google, create):
     [
         ((), {"secret_env": ["HOME"]}, "would be stored in the schedule"),
         ((), {"service_account": None}, "--account"),
-        (("--account", "ana@example.com"), {}, "a service account of the project"),
+        (("--account", "me@example.com"), {}, "a service account of the project"),
         ((), {"pools": {"workers": {}}}, "cannot have workers"),
         (("--name", "Not A Name"), {}, "cannot name a schedule"),
         (("--cron", "0 3 * * *", "--time-zone", "Mars/Olympus"), {}, "is not a time zone"),
