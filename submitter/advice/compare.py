@@ -7,8 +7,7 @@ from typing import Literal
 
 from submitter.backends.registry import traits_of
 from submitter.errors import InputError
-from submitter.job import hardware
-from submitter.job.state import Run
+from submitter.job.state import Placement, Run
 
 
 @dataclass(frozen=True)
@@ -40,9 +39,7 @@ def estimated(value: float | None) -> Figure:
 
 
 def hardware_of(run: Run) -> str:
-    pool = run.placed_job.primary
-    gpus = f" + {pool.accelerator.count} {hardware.short_name(pool.accelerator.type)}" if pool.accelerator else ""
-    return traits_of(run).here or pool.machine + gpus
+    return traits_of(run).here or Placement.of(run.placed_job).hardware
 
 
 def figures(run: Run, watts: float | None = None, hourly_usd: float | None = None) -> dict[str, Figure]:

@@ -34,6 +34,10 @@ def is_tuning(remote: Any) -> bool:
     return f"/{TUNING}/" in remote.name
 
 
+def spec_of(remote: Any) -> Any:
+    return remote.trial_job_spec if is_tuning(remote) else remote.job_spec
+
+
 def is_waiting(remote: Any) -> bool:
     return state_of(remote) in ("QUEUED", "PENDING")
 

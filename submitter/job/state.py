@@ -8,9 +8,10 @@ from pydantic import ConfigDict, InstanceOf, model_validator
 from pydantic.dataclasses import dataclass
 from pydantic_core import ArgsKwargs
 
-from submitter.job import hardware, placements
+from submitter.job import placements
 from submitter.job.cost import OVERHEAD_SECONDS, in_steps
 from submitter.job.figures import Profile, TrialCost, Usage
+from submitter.job.hardware import short_name
 from submitter.job.model import DEFAULT_TIMEOUT, BackendName, Job
 from submitter.job.space import Point
 
@@ -61,9 +62,13 @@ class Placement:
         kind, count = (pool.accelerator.type, pool.accelerator.count) if pool.accelerator else (None, 0)
         return cls(job.location, pool.machine, kind, count, job.spot)
 
+    @property
+    def hardware(self) -> str:
+        gpus = f" + {self.accelerator_count} {short_name(self.accelerator)}" if self.accelerator else ""
+        return self.machine + gpus
+
     def describe(self) -> str:
-        gpus = f" + {self.accelerator_count} {hardware.short_name(self.accelerator)}" if self.accelerator else ""
-        return f"{self.machine}{gpus}{', Spot,' if self.spot else ''} in {self.region}"
+        return f"{self.hardware}{', Spot,' if self.spot else ''} in {self.region}"
 
 
 @dataclass(frozen=True, config=_STORED)

@@ -121,8 +121,7 @@ def schedules(project: str | None, region: str | None, listener: Listener) -> li
     return scheduler.entries(google, hardware.regions_to_search(region, DEFAULT_REGION), listener.note)
 
 
-def change(name: str, verb: str, project: str | None, region: str | None, listener: Listener) -> scheduler.Entry:
-    """Returns the schedule as it was."""
+def change(name: str, verb: str, project: str | None, region: str | None, listener: Listener) -> None:
     every = schedules(project, region, listener)
     found = [entry for entry in every if entry.name == name]
     if not found:
@@ -133,4 +132,3 @@ def change(name: str, verb: str, project: str | None, region: str | None, listen
     (entry,) = found
     if verb == "delete" or entry.is_paused == (verb == "resume"):
         scheduler.change(Google(need_project(project), entry.region), entry, verb)
-    return entry

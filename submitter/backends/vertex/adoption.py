@@ -18,7 +18,7 @@ from submitter.history import copies
 from submitter.history.record import Record
 from submitter.job import cost, firings, ids
 from submitter.job.arguments import flag_value
-from submitter.job.packing import Assignment
+from submitter.job.packing import Assignment, record_root_of
 from submitter.job.state import Placement, Run
 from submitter.job.wire import (
     ID_FORM,
@@ -46,18 +46,14 @@ def _number(name: str | None) -> str:
     return (name or "").rpartition("/")[2]
 
 
-def _spec(remote: Any) -> Any:
-    return remote.trial_job_spec if jobs.is_tuning(remote) else remote.job_spec
-
-
 def _assignment(remote: Any) -> Assignment | None:
-    words = [word for pool in _spec(remote).worker_pool_specs[:1] for word in pool.container_spec.args]
+    words = [word for pool in jobs.spec_of(remote).worker_pool_specs[:1] for word in pool.container_spec.args]
     return Assignment.from_text(text) if (text := flag_value(words, PACKED_FLAG)) else None
 
 
 def _output(remote: Any) -> str:
     """The run's own, of which a steered trial has a folder."""
-    folder = str(_spec(remote).base_output_directory.output_uri_prefix).rstrip("/")
+    folder = str(jobs.spec_of(remote).base_output_directory.output_uri_prefix).rstrip("/")
     trial = remote.labels.get(TRIAL_LABEL, "").partition("-")[0]
     return folder.removesuffix(f"/{trial}") if trial else folder
 
@@ -65,9 +61,9 @@ def _output(remote: Any) -> str:
 def _record_root(remote: Any, run_id: str) -> str:
     if assignment := _assignment(remote):
         return assignment.root
-    pools = _spec(remote).worker_pool_specs[:1]
+    pools = jobs.spec_of(remote).worker_pool_specs[:1]
     variables = {each.name: each.value for p in pools for each in (*p.container_spec.env, *p.python_package_spec.env)}
-    return str(variables.get(RECORD_VARIABLE) or _output(remote).removesuffix(f"/{run_id}"))
+    return str(variables.get(RECORD_VARIABLE) or record_root_of(run_id, _output(remote)))
 
 
 def _is_of(run: Run, remote: Any) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from submit_trainer.runtime.objects import split
 from submitter.google import buckets
 from submitter.google.clients import Google
+from submitter.job.launch import TrialAttempt, paths
 from submitter.job.state import Run
 
 
@@ -27,8 +28,8 @@ def bring_inputs(google: Google, run: Run, place: int) -> None:
 def bring_checkpoints(google: Google, run: Run, origin: int, place: int, trials: Iterable[int]) -> None:
     old, new = run.places[origin].output, run.places[place].output
     for trial in trials if old and new and old != new else ():
-        inside = f"{trial}/checkpoints" if run.job.metric else "checkpoints"
-        buckets.copy(google, f"{old}/{inside}", f"{new}/{inside}")
+        here, there = (paths(run.job, output, run.id, TrialAttempt(trial, 1, None)) for output in (old, new))
+        buckets.copy(google, here.checkpoints, there.checkpoints)
 
 
 def set_trials_aside(google: Google, run: Run, place: int) -> None:

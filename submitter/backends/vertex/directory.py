@@ -154,7 +154,7 @@ class Directory:
 
         def of_entry(entry: Entry) -> Run | None:
             # A schedule's runs are kept, since what each has learnt is worked out from all of them.
-            is_kept = SCHEDULE_LABEL in entry.labels or entry.name in own.values()
+            is_kept = SCHEDULE_LABEL in entry.labels or entry.name in own_vertex_jobs
             is_kept |= is_one_of_many(entry.labels) and _id_of(entry) in own
             return self._as_it_is(scratch, _id_of(entry), is_kept, lambda store: self._adopt(entry, store))
 
@@ -166,6 +166,7 @@ class Directory:
             return 100 if limit < 0 else limit - sum(run.created >= entry.created for run in found.values())
 
         entries, own = self._entries(), self._store.resources()
+        own_vertex_jobs = set(own.values())
         with tempfile.TemporaryDirectory(prefix="submit-list-") as folder, ThreadPoolExecutor(_READS_AT_ONCE) as pool:
             Record(scratch := Path(folder))
             while (entry := next(entries, None)) and (room := room_before(entry)) > 0:

@@ -51,7 +51,7 @@ def awaits_cause(remote: Any, now: float) -> bool:
 
 
 def timeout_of(remote: Any) -> float | None:
-    spec = remote.trial_job_spec if jobs.is_tuning(remote) else remote.job_spec
+    spec = jobs.spec_of(remote)
     return float(spec.scheduling.timeout.total_seconds()) if spec.scheduling.timeout else None
 
 

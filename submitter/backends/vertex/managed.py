@@ -47,8 +47,8 @@ class ManagedBackend(SelfRunningBackend):
             self.records(run).publish(run)
 
     def _is_cancel_requested(self, run: Run) -> bool:
-        if self._store.is_cancel_requested(run.id) or not run.record_root:
-            return self._store.is_cancel_requested(run.id)
+        if (is_asked_here := self._store.is_cancel_requested(run.id)) or not run.record_root:
+            return is_asked_here
         try:
             return self.records(run).bucket(attempts=2).is_cancel_requested(run.id)
         except ServiceError:
