@@ -1,4 +1,4 @@
-"""Our commands against gcloud's create on loopback, and a Vertex submit against importing the high-level SDK."""
+"""Our commands against gcloud's create on loopback."""
 
 import json
 import os
@@ -28,22 +28,16 @@ def main() -> None:
         )[1]
         return json.JSONDecoder().raw_decode(text)[0]["seconds"]
 
-    def sdk() -> float:
-        return timed(sys.executable, "-c", "import google.cloud.aiplatform")[0]
-
     cases = {
-        "--help": (("--help",), gcloud),
-        "validate": (("validate", "--config", EXAMPLE), gcloud),
-        "status": (("status", "own-code"), gcloud),
-        "Vertex submit": (("train", "--config", EXAMPLE, "--project", PROJECT, *image), sdk),
+        "--help": ("--help",),
+        "validate": ("validate", "--config", EXAMPLE),
+        "status": ("status", "own-code"),
+        "Vertex submit": ("train", "--config", EXAMPLE, "--project", PROJECT, *image),
     }
-    for name, (words, rival) in cases.items():
-        pairs = [(submit(*words)[0], rival()) for _ in range(ROUNDS + 1)][1:]
+    for name, words in cases.items():
+        pairs = [(submit(*words)[0], gcloud()) for _ in range(ROUNDS + 1)][1:]
         ours, theirs = map(statistics.median, zip(*pairs, strict=True))
-        print(
-            f"{name}: {ours:.2f} s, {rival.__name__} {theirs:.2f} s, "
-            f"ratio {statistics.median(a / b for a, b in pairs):.2f}"
-        )
+        print(f"{name}: {ours:.2f} s, gcloud {theirs:.2f} s, ratio {statistics.median(a / b for a, b in pairs):.2f}")
 
 
 if __name__ == "__main__":

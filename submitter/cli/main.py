@@ -1,8 +1,6 @@
 """The `submit` command. Verbs import what they need when they run, so that start-up stays quick."""
 
-import atexit
 import contextlib
-import gc
 import importlib
 import os
 import signal
@@ -13,7 +11,7 @@ import typer
 import typer.core
 
 from submitter import paths
-from submitter.cli import options, terminal
+from submitter.cli import options, start_up, terminal
 from submitter.errors import ConfigError, SubmitError
 
 _TASKS = {
@@ -77,14 +75,9 @@ for _verb in VERBS:
         app.command(_verb, cls=options.Verb)(_module.command)
 
 
-def _collect_garbage_less_often() -> None:
-    """Google's packages make 150,000 lasting objects, and sifting them repeatedly is a third of a short command."""
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-
-
 def main() -> None:
-    _collect_garbage_less_often()
+    start_up.collect_garbage_less_often()
+    start_up.load_only_what_is_used_of_the_sdk()
     debug = "--debug" in sys.argv  # wherever it stands
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # a closed terminal, unless nohup says to ignore it

@@ -74,7 +74,7 @@ class Google:
 
     @cached_property
     def jobs(self) -> Any:
-        from google.cloud.aiplatform_v1 import JobServiceClient
+        from google.cloud.aiplatform_v1.services.job_service import JobServiceClient
 
         return JobServiceClient(transport="rest", **self._options(f"{self.region}-aiplatform.googleapis.com"))
 

@@ -126,10 +126,11 @@ def create(
     google: Google, body: Body, stamp: Mapping[str, str], secrets: Iterable[str], say: Callable[[str], None]
 ) -> Any:
     """Sends one request. If its outcome is unknown, the job is looked for by its stamp."""
-    from google.cloud.aiplatform_v1 import types
+    from google.cloud.aiplatform_v1.types.custom_job import CustomJob
+    from google.cloud.aiplatform_v1.types.hyperparameter_tuning_job import HyperparameterTuningJob
 
     collection, action = TUNING if "studySpec" in body else CUSTOM, "create the job"
-    message = (types.HyperparameterTuningJob if collection == TUNING else types.CustomJob).from_json(json.dumps(body))
+    message = (HyperparameterTuningJob if collection == TUNING else CustomJob).from_json(json.dumps(body))
     method = _method(google, "create", collection)
     request = {"parent": google.parent, _METHODS[collection]: message}
     try:
