@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         fetch,
         find,
         load,
+        provenance,
         render,
         status,
         submit,
@@ -29,7 +30,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Config", "ConfigError", "InputError", "Job", "Listener", "Run", "SubmitError", "Trial",
-    "best_trial", "cancel", "delete", "extend", "fetch", "find", "load", "render", "status", "submit", "wait",
+    "best_trial", "cancel", "delete", "extend", "fetch", "find", "load", "provenance", "render", "status", "submit",
+    "wait",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

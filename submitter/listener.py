@@ -22,3 +22,6 @@ class Listener:
 
     def update(self, run: Run) -> None:
         """The job or one of its trials has changed."""
+
+
+SILENT = Listener()

@@ -7,7 +7,9 @@ import pytest
 
 import submitter
 from submitter import SubmitError, api
+from submitter.backends.registry import backend_for
 from submitter.formats import prices
+from submitter.history.record import Record
 from submitter.job import cost, placements
 from tests.fakes.google import PROJECT
 from tests.helpers import IMAGE, PROGRAM, Told, search, until
@@ -137,7 +139,7 @@ def test_a_region_that_is_known_to_have_no_quota_is_not_tried(idle, config):
     idle.project.limits["nvidia_t4_gpus"] = 0
     told = Told()
     run = api.draft(api.load(config("single", accelerator="T4", fallback=ELSEWHERE[:1])), "vertex", told)
-    run = api.backend_for(run, api.Record(), told).submit(run)
+    run = backend_for(run, Record(), told).submit(run)
     assert (idle.vertex.only_job.region, idle.count("POST", "customJobs")) == (REGIONS[1], 1)
     assert "Giving up on n1-standard-4 + 1 T4 in us-central1" in told.text
 

@@ -1,0 +1,37 @@
+"""Reading a config, and rendering it offline."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from submitter.formats.config import Config
+from submitter.job.model import Job
+
+
+def as_settings(overrides: Mapping[str, object] | None) -> dict[str, str]:
+    return {key: value if isinstance(value, str) else json.dumps(value) for key, value in (overrides or {}).items()}
+
+
+def load(
+    path: str | os.PathLike[str],
+    overrides: Mapping[str, object] | None = None,
+    variables: Mapping[str, str] | None = None,
+) -> Config:
+    """Read and check a config in any dialect. `overrides` are dotted native keys; `variables` fill placeholders."""
+    from submitter.formats import load as loading
+
+    return loading.load(path, as_settings(overrides), variables)
+
+
+def checked(config: Config | Job) -> Config:
+    from submitter.formats import load as loading
+
+    return config if isinstance(config, Config) else loading.reload(config, {})
+
+
+def render(config: Config | Job) -> dict[str, Any]:
+    """The body of the request that Vertex would get, offline. For a steered job, that of its first trial."""
+    from submitter.backends.vertex import preparation
+
+    return preparation.dry_request(checked(config).job)

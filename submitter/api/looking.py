@@ -1,0 +1,73 @@
+"""Finding jobs, and reading their state and logs."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from submitter.advice import origins
+from submitter.backends import finding, registry
+from submitter.backends.registry import backend_for
+from submitter.errors import SubmitError
+from submitter.history.record import Record
+from submitter.job.log_line import LogLine
+from submitter.job.state import Run
+from submitter.listener import SILENT, Listener
+from submitter.safe_text import masked, present_secrets, printable
+
+
+def find(
+    job: Run | str,
+    *,
+    project: str | None = None,
+    region: str | None = None,
+    prefer_own: bool = False,
+    listener: Listener = SILENT,
+) -> Run:
+    """A job as last seen, from this machine or else from a project, in any region unless one is given.
+
+    With a project, a name means that project's newest job of the name, unless `prefer_own` and this machine has one.
+    """
+    record = Record()
+    if isinstance(job, Run) and (run := record.look_for(job.id)):
+        return run
+    reference, project = (job, project) if isinstance(job, str) else (job.id, project or job.job.project)
+    return finding.find(reference, project, region, record, listener, prefer_own=prefer_own)
+
+
+def status(job: Run | str, *, usage: bool = False, listener: Listener = SILENT) -> Run:
+    """The job as it is now. `job` is a run, an id or its prefix, a name, or a Vertex resource name."""
+    run = find(job, listener=listener)
+    return backend_for(run, Record(), listener).refresh(run, usage=usage)
+
+
+def recent(
+    limit: int, listener: Listener = SILENT, *, project: str | None = None, region: str | None = None
+) -> list[Run]:
+    """This machine's or a project's, newest first. A job that Vertex cannot be asked about is listed as last seen."""
+    record, unreachable = Record(), set()
+    if project or region:
+        return finding.directory(project, region, record, listener).newest(limit)
+    runs = record.newest(limit)
+    for index, run in enumerate(runs):
+        place = (run.backend, run.job.project)
+        if not run.finished and place not in unreachable:
+            try:
+                runs[index] = backend_for(run, record, listener).refresh(run)
+            except SubmitError as error:
+                unreachable.add(place)
+                listener.note(f"Jobs in {run.job.project} are shown as last seen: {error}")
+    return runs
+
+
+def logs(job: Run | str, *, follow: bool = True, listener: Listener = SILENT) -> Iterator[LogLine]:
+    run = find(job, listener=listener)
+    secrets = present_secrets(run.job.secret_env)
+    if registry.traits_of(run).is_rented and len(secrets) < len(run.job.secret_env):
+        listener.note(f"Warning: this shell lacks some of {', '.join(run.job.secret_env)}, so those cannot be masked.")
+    for line in backend_for(run, Record(), listener).logs(run, follow=follow):
+        yield dataclasses.replace(line, text=masked(printable(line.text), secrets), task=printable(line.task))
+
+
+def provenance(job: Run | str, *, listener: Listener = SILENT) -> dict[str, Any]:
+    """What the job was made from: its config, code, data, image and command, with the keys of `status --json`."""
+    return origins.as_json(status(job, listener=listener))

@@ -1,0 +1,123 @@
+"""Starting a job, carrying it on and ending it."""
+
+import dataclasses
+from collections.abc import Mapping
+from functools import partial
+
+from submitter import clock
+from submitter.api.changes import check_unchanged, tell_of_changes
+from submitter.api.configs import as_settings, checked
+from submitter.api.looking import find, status
+from submitter.backends import registry
+from submitter.backends.base import Backend
+from submitter.backends.registry import backend_for
+from submitter.errors import SubmitError
+from submitter.formats.config import Config
+from submitter.history import copies
+from submitter.history.record import Record
+from submitter.job.ids import new_id
+from submitter.job.model import BackendName, Job
+from submitter.job.state import Run
+from submitter.listener import SILENT, Listener
+
+
+def draft(config: Config, name: BackendName, listener: Listener) -> Run:
+    """A run that has its id and its provenance, and nothing prepared."""
+    from submitter.history import provenance
+
+    store, traits = Record(), registry.traits_for(name, config.job)
+    backend = registry.open_backend(traits, store, listener)
+    job, earlier = backend.settle(config.job), config.uploads_of
+    fingerprint = partial(backend.fingerprint, job)
+    if earlier:
+        inputs = earlier.provenance.inputs | provenance.remote_fingerprints(job, fingerprint)
+        known = dataclasses.replace(earlier.provenance, inputs=inputs)
+    else:
+        known = provenance.capture(job, store.home, fingerprint, listener.note)
+    known = dataclasses.replace(known, submitted_with=config.typed, config_file=config.file)
+    run = Run(new_id(job.name), job, name, "submitting", clock.now(), managed=traits.runs_by_itself, provenance=known)
+    if earlier:
+        run.images, run.inputs = earlier.images, earlier.places[0].inputs if earlier.places else earlier.inputs
+    return run
+
+
+def _go_on(backend: Backend, run: Run, wait: bool | None, listener: Listener) -> Run:
+    listener.submitted(run)
+    return backend.follow(run) if (not run.managed if wait is None else wait) else backend.detach(run)
+
+
+def submit(
+    config: Config | Job,
+    *,
+    wait: bool | None = False,
+    warm_start: Run | None = None,
+    listener: Listener = SILENT,
+) -> Run:
+    """Start a job. With `wait=None` it waits unless Vertex manages the job, as the command line does."""
+    from submitter.history import provenance
+    from submitter.search import earlier_searches
+
+    config = checked(config)
+    run = draft(config, config.backend()[0], listener)
+    backend, traits = backend_for(run, Record(), listener), registry.traits_of(run)
+    if warm_start:
+        is_alike = provenance.is_alike(warm_start, run.job, run.provenance, Record(), uses_images=traits.uses_images)
+        run = earlier_searches.warmed(
+            run, warm_start, listener, is_managed=not traits.has_our_loop, has_same_files=is_alike
+        )
+    return _go_on(backend, backend.submit(run), wait, listener)
+
+
+def _ask_about_secrets(run: Run, listener: Listener) -> None:
+    """Whoever can write in the bucket chose which of this shell's variables the job gets."""
+    names = ", ".join(run.job.secret_env)
+    warning = f"{run.id} was submitted from another machine. Its new trials would get this shell's {names}."
+    if names and copies.is_adopted(run, Record()) and not listener.confirm(warning):
+        raise SubmitError("nothing was started.")
+
+
+def extend(
+    job: Run | str,
+    *,
+    trials: int | None = None,
+    time: float | str | None = None,
+    overrides: Mapping[str, object] | None = None,
+    as_submitted: bool = False,
+    wait: bool | None = False,
+    listener: Listener = SILENT,
+) -> Run:
+    """Add trials or time to a search that has ended. `overrides` are dotted keys for its ranges and limits."""
+    from submitter.search import extension
+
+    run = status(job, usage=True, listener=listener)
+    request = extension.Request(trials, time, as_settings(overrides), not copies.is_adopted(run, Record()))
+    longer = extension.extended(run, request)
+    check_unchanged(run, listener, as_submitted=as_submitted)
+    _ask_about_secrets(run, listener)
+    listener.note(extension.describe(run, longer))
+    backend = backend_for(longer, Record(), listener)
+    return _go_on(backend, backend.reopen(run, longer), wait, listener)
+
+
+def _to_carry_on(job: Run | str, listener: Listener) -> Run:
+    run = find(job, listener=listener)
+    if not run.finished and (run.job.engine != "managed" or run.places):
+        _ask_about_secrets(run, listener)
+    tell_of_changes(run, listener)
+    return run
+
+
+def wait(job: Run | str, *, listener: Listener = SILENT) -> Run:
+    """Block until the job ends, carrying it on first if it was interrupted."""
+    run = _to_carry_on(job, listener)
+    return backend_for(run, Record(), listener).follow(run)
+
+
+def detach(job: Run | str, *, listener: Listener = SILENT) -> Run:
+    run = _to_carry_on(job, listener)
+    return backend_for(run, Record(), listener).detach(run)
+
+
+def cancel(job: Run | str, *, listener: Listener = SILENT) -> Run:
+    run = find(job, listener=listener)
+    return run if run.finished and not run.is_pieced_together else backend_for(run, Record(), listener).cancel(run)
