@@ -1,14 +1,11 @@
 """The product as others get it: installed from a wheel or a git URL, outside the checkout."""
 
 import json
-import os
 import subprocess
-import sys
-import sysconfig
-import venv
 
 import pytest
 
+from tests import installing
 from tests.fakes.google import PROJECT
 from tests.helpers import ROOT
 
@@ -17,30 +14,17 @@ QUICK = ("--set", "search.max_trials=2", "--set", "args.4=--sample=0.1", "--json
 
 @pytest.fixture
 def install(tmp_path):
-    """Installs the project alone into a new environment, which borrows this one's dependencies."""
-
-    def install(how):
-        online = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        pip = [sys.executable, "-m", "pip", "--quiet"]
-        venv.create(folder := tmp_path / "venv")
+    def install_it(how):
         target = f"git+file://{ROOT}"
         if how == "wheel":
-            subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True, env=online)
+            installing.pip("wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
             target = next(tmp_path.glob("submit-*.whl"))
         elif not (ROOT / ".git").exists():
             pytest.skip("this is not a git checkout")
-        subprocess.run(
-            [*pip, "--python", folder / "bin/python", "install", "--no-deps", target], check=True, env=online
-        )
-        # A folder named in a .pth file does not have its own .pth files read, so the checkout stays out.
-        (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-        where = subprocess.check_output(
-            [folder / "bin/python", "-c", "import submitter; print(submitter.__file__)"], cwd=tmp_path
-        )
-        assert where.decode().startswith(str(folder))
-        return lambda *words: subprocess.check_output([folder / "bin/submit", *words], cwd=tmp_path, text=True)
+        commands = installing.install(target, tmp_path / "venv")
+        return lambda *words: subprocess.check_output([commands / "submit", *words], cwd=tmp_path, text=True)
 
-    return install
+    return install_it
 
 
 def test_from_a_git_url_init_then_train(install):
