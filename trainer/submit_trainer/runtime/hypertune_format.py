@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from submit_trainer.runtime.reports import Report, Series
+from submit_trainer.text import json_values
 
 RESERVED_TAGS = ("checkpoint_path", "global_step", "timestamp", "trial")
 Entry = dict[str, Any]
@@ -15,21 +16,13 @@ _REMEMBERED_LINES = 20_000
 _LARGEST_STEP = 2**63 - 1
 
 
-def _objects(line: bytes) -> Iterator[Entry]:
-    """More than one where a writer ends no line. A line that was caught half-written gives none."""
-    text, decoder = line.decode(errors="replace").strip(), json.JSONDecoder()
-    while text:
-        try:
-            entry, end = decoder.raw_decode(text)
-        except (ValueError, RecursionError):
-            return
-        if isinstance(entry, dict):
-            yield entry
-        text = text[end:].lstrip()
+def _entries_on(line: bytes) -> list[Entry]:
+    """Several, if the writer puts no line break between them. None, if the line is only half written."""
+    return [value for value in json_values.values_in(line.decode(errors="replace")) if isinstance(value, dict)]
 
 
 def entries_in(text: str) -> list[Entry]:
-    return [entry for line in text.encode(errors="replace").splitlines() for entry in _objects(line)]
+    return [entry for line in text.encode(errors="replace").splitlines() for entry in _entries_on(line)]
 
 
 def reports_in(entries: Iterable[Entry]) -> Iterator[Report]:
@@ -69,7 +62,7 @@ class NewEntries:
         for line in lines:
             if line in self._seen or line in self._seen_earlier:
                 continue
-            for entry in _objects(line):
+            for entry in _entries_on(line):
                 if "timestamp" in entry:
                     self._seen.add(line)
                     self.latest_lines.append(line)

@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import io
-import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any, BinaryIO
 from submit_trainer.runtime.file_patterns import Look
 from submit_trainer.runtime.metrics.keys import Unparsed
 from submit_trainer.runtime.metrics.source import as_number, as_step
+from submit_trainer.text import json_values
 from submit_trainer.text.decoding import decode, encoding_of
 from submit_trainer.text.separators import separator_of
 
@@ -26,17 +26,6 @@ class Unreadable(Exception):
     """The file will never give a value."""
 
 
-def _documents(text: str) -> Iterator[Any]:
-    """Each whole JSON value in a text. One that is half written, and all after it, is left for later."""
-    decoder, place = json.JSONDecoder(), 0
-    with contextlib.suppress(ValueError, RecursionError):
-        while True:
-            while text[place : place + 1] in (" ", "\t", "\r", "\n"):
-                place += 1
-            document, place = decoder.raw_decode(text, place)
-            yield document
-
-
 def _is_json(start: str) -> bool:
     return start.startswith(("{", "[")) or as_number(start.partition("\n")[0]) is not None
 
@@ -45,7 +34,7 @@ def _is_by_line(start: bytes) -> bool:
     """Whether each line can be read as it comes."""
     first, newline, _ = decode(start).lstrip().partition("\n")
     is_wide = encoding_of([start]).startswith(("utf-16", "utf-32"))
-    return bool(newline) and not is_wide and (not _is_json(first) or any(True for _ in _documents(first)))
+    return bool(newline) and not is_wide and (not _is_json(first) or any(True for _ in json_values.values_in(first)))
 
 
 class Records:
@@ -94,8 +83,12 @@ class Records:
         if not self._is_json:
             return list(self._rows(text))
         if not by_line:
-            return list(_documents(text))
-        return [record for line in text.split("\n") for record in list(_documents(line)) or [Unparsed(line[:1000])]]
+            return list(json_values.values_in(text))
+        return [
+            record
+            for line in text.split("\n")
+            for record in list(json_values.values_in(line)) or [Unparsed(line[:1000])]
+        ]
 
     def _whole_lines(self, file: BinaryIO, is_complete: bool) -> bytes:
         file.seek(self._offset)
