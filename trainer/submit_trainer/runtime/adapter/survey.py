@@ -1,6 +1,5 @@
 """For preflight: the files that a program wrote, and the numbers in them."""
 
-import contextlib
 import itertools
 import time
 from collections.abc import Mapping
@@ -9,7 +8,7 @@ from typing import Any
 
 from submit_trainer.runtime import file_patterns
 from submit_trainer.runtime.file_patterns import Look, looks_of
-from submit_trainer.runtime.metrics import keys
+from submit_trainer.runtime.metrics import keys, mlflow_files
 from submit_trainer.runtime.metrics.records import Records, Unreadable
 
 _MOST_FILES = 100_000
@@ -25,11 +24,15 @@ def _numbers(path: Path, look: Look) -> dict[str, float]:
         from submit_trainer.runtime.metrics.events import EventFile
 
         return {tag: value for tag, _, value in itertools.islice(EventFile(path).scalars(), 20_000)}
-    with contextlib.suppress(OSError, Unreadable):
-        is_read = path.suffix in _TABLES or "metrics" in path.parts[-3:-1]  # where MLflow keeps a file for each
-        records = Records(path).read(look, is_complete=True)[0] if is_read else []
-        return {path.name: records[-1][1]} if records and isinstance(records[-1], tuple) else keys.numeric_keys(records)
-    return {}
+    if path.suffix not in _TABLES and not mlflow_files.may_be_metric_file(path):
+        return {}
+    try:
+        records, _ = Records(path).read(look, is_complete=True)
+    except (OSError, Unreadable):
+        return {}
+    if records and isinstance(records[-1], keys.Unnamed):
+        return {path.name: records[-1].value}
+    return keys.numeric_keys(records)
 
 
 class Survey:

@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from submit_trainer.runtime.metrics.source import Sample, as_number, as_step
 
@@ -14,6 +14,13 @@ _ITEMS_LOOKED_AT = 50
 
 class Unparsed(str):
     """A whole line that is not JSON."""
+
+
+class Unnamed(NamedTuple):
+    """A report from a file that holds one metric alone, so that it answers to any key."""
+
+    step: int | None
+    value: float
 
 
 def _number(value: Any) -> float | None:
@@ -39,8 +46,8 @@ def samples(node: Any, key: str | None, step: int | None = None, depth: int = 0)
     """
     if depth > _DEEPEST:
         return
-    if isinstance(node, tuple):  # from a file that holds one metric alone
-        yield node
+    if isinstance(node, Unnamed):
+        yield node.step, node.value
     elif isinstance(node, Unparsed):
         yield from [str(node)] if (key or "").rpartition(".")[2] in node else []
     elif isinstance(node, list):
