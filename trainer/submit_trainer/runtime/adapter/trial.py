@@ -13,7 +13,7 @@ from submit_trainer.runtime.adapter.folders import TrialFolders
 from submit_trainer.runtime.adapter.instructions import Instructions
 from submit_trainer.runtime.adapter.outputs import Outputs
 from submit_trainer.runtime.adapter.own_folder import OwnFolder
-from submit_trainer.runtime.adapter.survey import Survey
+from submit_trainer.runtime.adapter.written_files import WrittenFiles
 from submit_trainer.runtime.errors import TrainerError
 from submit_trainer.runtime.masking import masked
 from submit_trainer.runtime.metrics.listener import MetricListener
@@ -27,7 +27,7 @@ class AdaptedTrial:
     def __init__(self, instructions: Instructions) -> None:
         self._instructions = instructions
         self._kept_folder = os.environ.pop(environment.OWN_FOLDER, None)
-        self._wants_survey = os.environ.pop(environment.SURVEY, None)
+        self._lists_written_files = os.environ.pop(environment.SURVEY, None)
         self._needed_metric = os.environ.get("CLOUD_ML_HP_METRIC_TAG")
         self._scratch = Path(tempfile.mkdtemp(prefix="submit-"))
         self._folders = TrialFolders(self._scratch)
@@ -57,6 +57,10 @@ class AdaptedTrial:
             moved = (own.path / path.relative_to(source) if path.is_relative_to(source) else path for path in entries)
             self.variables["PYTHONPATH"] = os.pathsep.join(map(str, moved))
 
+    def _visible_folders(self) -> dict[str, Path]:
+        by_template = {"{{" + name + "}}": self._folders.visible(name) for name in templates.FOLDER_VARIABLES}
+        return {"": self.working} | {template: folder for template, folder in by_template.items() if folder}
+
     def prepare(self, words: Sequence[str]) -> list[str]:
         """Returns the program's command line."""
         asked = self._instructions
@@ -85,9 +89,7 @@ class AdaptedTrial:
         self._outputs = Outputs(self.working, outputs)
         places = Places(self.working, self._folders.visible("log_dir"))
         self.metrics = MetricListener(metrics, places, environment.trial() or "0")
-        named = {f"{{{{{name}}}}}": self._folders.visible(name) for name in templates.FOLDER_VARIABLES}
-        surveyed = {"": self.working} | {name: folder for name, folder in named.items() if folder}
-        self._survey = Survey(surveyed) if self._wants_survey else None
+        self._written_files = WrittenFiles(self._visible_folders()) if self._lists_written_files else None
         return line
 
     @property
@@ -138,8 +140,8 @@ class AdaptedTrial:
             )
         if doubts:
             self._remark("doubt", "\n".join(doubts), "Warning: ")
-        if self._survey:
-            emit("Looked at the files that the program wrote.", survey=self._survey.findings())
+        if self._written_files:
+            emit("Looked at the files that the program wrote.", survey=self._written_files.described())
         return is_stored
 
     def close(self) -> None:

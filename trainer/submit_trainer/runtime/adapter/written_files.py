@@ -12,7 +12,7 @@ from submit_trainer.runtime.metrics import keys, mlflow_files
 from submit_trainer.runtime.metrics.records import Records, Unreadable
 
 _MOST_FILES = 100_000
-_MOST_TOLD = 100
+_MOST_DESCRIBED = 100
 _MOST_KEYS = 40
 _MOST_CHARACTERS = 40_000  # it travels as one log line
 _READING_SECONDS = 3
@@ -35,8 +35,11 @@ def _numbers(path: Path, look: Look) -> dict[str, float]:
     return keys.numeric_keys(records)
 
 
-class Survey:
-    """Made before the program starts. `folders` are by the name that a config would use, which is "" for its own."""
+class WrittenFiles:
+    """Made before the program starts.
+
+    `folders` are keyed as a config would write them: "{{model_dir}}" and the like, or "" for the working folder.
+    """
 
     def __init__(self, folders: Mapping[str, Path]) -> None:
         self._folders = folders
@@ -46,7 +49,8 @@ class Survey:
     def _looks(folder: Path) -> dict[Path, Look]:
         return looks_of(itertools.islice(file_patterns.matches(folder, "**"), _MOST_FILES))
 
-    def findings(self) -> list[dict[str, Any]]:
+    def described(self) -> list[dict[str, Any]]:
+        """The newest first, and no more than fit in a log line."""
         written = [
             (str(Path(name, path.relative_to(folder))), path, look)
             for name, folder in self._folders.items()
@@ -55,7 +59,7 @@ class Survey:
         ]
         found: list[dict[str, Any]] = []
         deadline = time.monotonic() + _READING_SECONDS
-        for name, path, look in sorted(written, key=lambda each: -each[2].modified)[:_MOST_TOLD]:
+        for name, path, look in sorted(written, key=lambda each: -each[2].modified)[:_MOST_DESCRIBED]:
             numbers = _numbers(path, look) if time.monotonic() < deadline else {}
             found.append({"file": name, "bytes": look.size, "numbers": dict(list(numbers.items())[:_MOST_KEYS])})
             if len(ascii(found)) > _MOST_CHARACTERS:
