@@ -1,23 +1,31 @@
 """Where a metric comes from, for a program that does not report it through hypertune."""
 
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, create_model, field_validator, model_validator
 
+from submit_trainer.runtime.metrics.registry import SOURCES
 from submitter.job.fields import ConfigModel
 
-_SOURCES = ("pattern", "file", "tensorboard")
+
+def _source_field(key: str, max_length: int | None = None) -> Any:
+    return Field(None, min_length=1, max_length=max_length, description=SOURCES[key].description)
 
 
-class Metric(ConfigModel):
-    pattern: str | None = Field(None, min_length=1, max_length=1000)
-    """A regular expression for a printed line. Its first group, or the one named `value`, holds the number."""
-    file: str | None = Field(None, min_length=1)
-    """A JSON, JSON-lines or CSV file in the working folder. It may hold * and **."""
+# A text field for each registered source, so that a new one needs no change here. A type checker cannot see them.
+if TYPE_CHECKING:
+    _SourceFields = ConfigModel
+else:
+    _SourceFields = create_model(
+        "_SourceFields", __base__=ConfigModel, **{key: (str | None, _source_field(key)) for key in SOURCES}
+    )
+
+
+class Metric(_SourceFields):
+    pattern: str | None = _source_field("pattern", max_length=1000)
+    file: str | None = _source_field("file")
     key: str | None = Field(None, min_length=1)
     """The file's column, or its key, with a dot for each level. Default: the metric's name."""
-    tensorboard: str | None = Field(None, min_length=1)
-    """A scalar's tag in the event files."""
 
     @field_validator("pattern")
     @classmethod
@@ -40,17 +48,21 @@ class Metric(ConfigModel):
             raise ValueError("holds a line break, but it is tried on one line at a time")
         return pattern.rstrip("\n")  # which a YAML block ends with
 
+    def _given_sources(self) -> list[str]:
+        return [key for key in SOURCES if getattr(self, key) is not None]
+
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if sum(getattr(self, source) is not None for source in _SOURCES) != 1:
-            raise ValueError(f"needs exactly one of {', '.join(_SOURCES)}")
+        if len(self._given_sources()) != 1:
+            raise ValueError(f"needs exactly one of {', '.join(SOURCES)}")
         if self.key and not self.file:
             raise ValueError("a key goes only with a file")
         return self
 
     @property
     def is_written(self) -> bool:
-        return self.pattern is None
+        """Whether it is read from files, and not from what the program prints."""
+        return not any(SOURCES[key].hears_output for key in self._given_sources())
 
     @property
     def has_rival_groups(self) -> bool:

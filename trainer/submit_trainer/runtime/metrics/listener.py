@@ -10,14 +10,9 @@ import hypertune
 
 from submit_trainer.runtime.hypertune_format import Entry
 from submit_trainer.runtime.metrics.lines import Batch, Lines
+from submit_trainer.runtime.metrics.registry import SOURCES
 from submit_trainer.runtime.metrics.source import Places, Source
 
-# By the config's key. Each is imported only when it is used.
-SOURCES = {
-    "pattern": "submit_trainer.runtime.metrics.printed:Printed",
-    "file": "submit_trainer.runtime.metrics.written:Written",
-    "tensorboard": "submit_trainer.runtime.metrics.events:Events",
-}
 _SHORTEST_PAUSE = 0.2
 _PAUSE_FOR_EACH_SECOND = 10  # so that looking through a large folder takes a tenth of a core at most
 
@@ -45,10 +40,12 @@ def _guarded(source: Source, work: Callable[[], bool | None]) -> bool:
 class MetricListener:
     def __init__(self, metrics: Mapping[str, Mapping[str, str]], places: Places, trial: str) -> None:
         self.sources: list[Source] = []
+        self.hears_output = False
         for name, settings in metrics.items():
-            kind = next(SOURCES[key] for key in SOURCES if key in settings)
-            self.sources.append(pkgutil.resolve_name(kind)(name, settings, places))
-        self.hears_output = any("pattern" in settings for settings in metrics.values())
+            source_type = next(SOURCES[key] for key in SOURCES if key in settings)
+            source_class = pkgutil.resolve_name(f"{__package__}.{source_type.implementation}")
+            self.sources.append(source_class(name, settings, places))
+            self.hears_output |= source_type.hears_output
         self._trial = trial
         self._hearing = threading.Lock()
         self._streams: list[Lines] = []
