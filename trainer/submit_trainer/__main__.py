@@ -11,9 +11,10 @@ from submit_trainer.training import flags
 def main() -> None:
     try:
         options = flags.parse(sys.argv[1:])
+        model = flags.MODELS[options.model_type]
         if options.compute_type == "CPU" or not gpus.attached():
-            imports.hide("sklearn", *(["pandas"] if flags.grows_trees(options) else []))
-        importlib.import_module(flags.MODELS[options.model_type].module).train(options)
+            imports.hide(*model.hidden_imports)
+        importlib.import_module(model.module).train(options)
     except TrainerError as error:
         print(f"submit-trainer: {error}", file=sys.stderr)
         sys.exit(error.exit_code)

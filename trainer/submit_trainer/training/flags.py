@@ -24,6 +24,7 @@ class ModelType:
     module: str  # has train(options)
     image: str  # the built-in image that runs it on a GPU
     defaults: Mapping[str, object]  # exactly the model-specific flags that it reads
+    hidden_imports: tuple[str, ...] = ()  # on a CPU, packages that its libraries would load for nothing
 
 
 _TABLE = {
@@ -61,13 +62,23 @@ _DENSE = {"hpo_layers": 1, "hpo_units": 128, "hpo_lr": 1e-3, "hpo_batch_size": 1
 _BERT = {"hpo_lr": 2e-5, "hpo_batch_size": 32, "epochs": 3, "max_length": 128, "padding": "batch"}
 _BERT_INPUT = {"bert_model": "hf://google-bert/bert-base-uncased", "text_columns": None, "label": None}
 _KERAS = {"checkpoint_seconds": 600.0, "precision": "auto"}
+_TREES_MODULE = "submit_trainer.trees.task"
+
+
+def _tree_model(defaults: Mapping[str, object]) -> ModelType:
+    return ModelType(_TREES_MODULE, "rapids", {**_TABLE, **defaults}, hidden_imports=("sklearn", "pandas"))
+
+
+def _keras_model(module: str, defaults: Mapping[str, object]) -> ModelType:
+    return ModelType(module, "tensorflow", {**defaults, **_KERAS}, hidden_imports=("sklearn",))
+
 
 # With no --model-type, the first model that reads every given flag is chosen.
 MODELS = {
-    "RandomForest": ModelType("submit_trainer.trees.task", "rapids", _TABLE | _FOREST),
-    "XGBoost": ModelType("submit_trainer.trees.task", "rapids", _TABLE | _BOOSTING),
-    "Dense": ModelType("submit_trainer.neural.dense", "tensorflow", _DENSE | _KERAS),
-    "Bert": ModelType("submit_trainer.neural.bert", "tensorflow", _BERT | _BERT_INPUT | _KERAS),
+    "RandomForest": _tree_model(_FOREST),
+    "XGBoost": _tree_model(_BOOSTING),
+    "Dense": _keras_model("submit_trainer.neural.dense", _DENSE),
+    "Bert": _keras_model("submit_trainer.neural.bert", _BERT | _BERT_INPUT),
 }
 
 
@@ -243,7 +254,7 @@ def model_type_for(named: str | None, data_name: str | None, given_flags: Iterab
 
 
 def grows_trees(options: Options) -> bool:
-    return MODELS[options.model_type].image == "rapids"
+    return MODELS[options.model_type].module == _TREES_MODULE
 
 
 def chosen_metric(options: Options, awaited_tag: str | None = None) -> str | None:
