@@ -31,15 +31,12 @@ def _from_uv(folder: Path) -> "subprocess.CompletedProcess[str]":
 
 
 def _from_poetry(folder: Path) -> "subprocess.CompletedProcess[str]":
-    exported = run("poetry", "export", "--no-interaction", f"--output={_LIST}", folder=folder)
+    export_words = ("export", "--no-interaction", f"--output={_LIST}")
+    exported = run("poetry", *export_words, folder=folder)
     if exported.returncode and "poetry lock" in exported.stderr:
         print("Warning: poetry.lock is older than pyproject.toml. The image keeps the versions in it that still fit.")
         locked = run("poetry", "lock", "--no-interaction", folder=folder)
-        return (
-            locked
-            if locked.returncode
-            else run("poetry", "export", "--no-interaction", f"--output={_LIST}", folder=folder)
-        )
+        return locked if locked.returncode else run("poetry", *export_words, folder=folder)
     return exported
 
 

@@ -2,6 +2,11 @@
 
 import os
 
+# Vertex sets these for a tuning trial, and hypertune reads them.
+VERTEX_TRIAL = "CLOUD_ML_TRIAL_ID"
+VERTEX_METRIC_TAG = "CLOUD_ML_HP_METRIC_TAG"
+VERTEX_METRIC_FILE = "CLOUD_ML_HP_METRIC_FILE"
+# The rest are ours.
 GPUS_REQUESTED = "SUBMIT_GPUS"
 TRIAL = "SUBMIT_TRIAL"
 METRIC = "SUBMIT_METRIC"
@@ -33,7 +38,7 @@ def threads() -> int:
 
 def trial() -> str | None:
     """The number of this tuning trial. Outside a search the variable is absent, empty or 0."""
-    number = os.environ.get("CLOUD_ML_TRIAL_ID", "").strip()
+    number = os.environ.get(VERTEX_TRIAL, "").strip()
     return None if number in ("", "0") else number
 
 

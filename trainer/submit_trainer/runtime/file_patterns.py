@@ -5,7 +5,7 @@ import fnmatch
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -33,6 +33,10 @@ def look_of(path: Path | str) -> Look | None:
 
 def looks_of(paths: Iterable[Path]) -> dict[Path, Look]:
     return {path: look for path in paths if (look := look_of(path))}
+
+
+def oldest_first(looks: Mapping[Path, Look]) -> dict[Path, Look]:
+    return dict(sorted(looks.items(), key=lambda item: item[1].modified))
 
 
 def is_tooling(folder: Path) -> bool:

@@ -13,7 +13,6 @@ from submit_trainer.runtime.metric_file import Pipe, PolledFile
 from submit_trainer.runtime.reports import Tally
 from submit_trainer.runtime.structured import note
 
-_FILE_VARIABLE = "CLOUD_ML_HP_METRIC_FILE"
 _DEFAULT_FILE = "/tmp/hypertune/output.metrics"
 
 
@@ -29,11 +28,11 @@ def _private_file(beside: Path, *, as_pipe: bool) -> Pipe | PolledFile | None:
 class Relay:
     def __init__(self, listed: Collection[str] = ()) -> None:
         """`listed` are the metrics that the wrapper reads by itself. It then must be that file's only writer."""
-        tag = os.environ.get("CLOUD_ML_HP_METRIC_TAG") or next(iter(listed), None)
+        tag = os.environ.get(environment.VERTEX_METRIC_TAG) or next(iter(listed), None)
         self.tally = Tally(tag)
         self.window = hypertune_format.Window(tag)
         self._listed = listed
-        self._path = Path(os.environ.get(_FILE_VARIABLE) or _DEFAULT_FILE).absolute()
+        self._path = Path(os.environ.get(environment.VERTEX_METRIC_FILE) or _DEFAULT_FILE).absolute()
         is_heard_already, wants_plain = self._path.is_fifo(), bool(os.environ.get(environment.PLAIN_METRIC_FILE))
         steps_in = bool(listed) or not (is_heard_already or wants_plain)
         self._private = _private_file(self._path, as_pipe=not wants_plain) if steps_in else None
@@ -41,7 +40,7 @@ class Relay:
         self._direct = None if is_heard_already else PolledFile(self._path)
         self._appended: TextIO | None = None
         self._has_warned = False
-        self.variables = {_FILE_VARIABLE: str(self._private.path)} if self._private else {}
+        self.variables = {environment.VERTEX_METRIC_FILE: str(self._private.path)} if self._private else {}
         if is_heard_already and listed:
             self._pass_on([])  # the listener writes into a pipe that has no writer, which could split a line of ours
 

@@ -5,6 +5,8 @@ import os
 import sys
 from typing import Any
 
+from submit_trainer.runtime.environment import VERTEX_TRIAL
+
 KEY = "submit"
 
 
@@ -12,7 +14,7 @@ def emit(message: str, **figures: object) -> None:
     record = {
         "severity": "INFO",
         "message": message,
-        KEY: {"trial": os.environ.get("CLOUD_ML_TRIAL_ID"), **figures},
+        KEY: {"trial": os.environ.get(VERTEX_TRIAL), **figures},
     }
     sys.stdout.write((message if sys.stdout.isatty() else json.dumps(record)) + "\n")
     sys.stdout.flush()

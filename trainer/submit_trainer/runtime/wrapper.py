@@ -27,6 +27,7 @@ _READING_SECONDS = 1  # that metric files may still take, once the trial has bee
 _MOST_LOGGED_METRICS = 200
 _STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _FORWARDED = (*_STOPPING, signal.SIGUSR1, signal.SIGUSR2)
+_TUNING_VARIABLES = {environment.TRIAL: environment.VERTEX_TRIAL, environment.METRIC: environment.VERTEX_METRIC_TAG}
 
 
 class _Attendant:
@@ -158,7 +159,7 @@ def _attend(child: "subprocess.Popen[bytes]", relay: Relay, trial: "AdaptedTrial
 
 def run(command: list[str]) -> int:
     # A steered trial is a CustomJob, to which Vertex gives no tuning variables.
-    for ours, vertexs in ((environment.TRIAL, "CLOUD_ML_TRIAL_ID"), (environment.METRIC, "CLOUD_ML_HP_METRIC_TAG")):
+    for ours, vertexs in _TUNING_VARIABLES.items():
         if ours in os.environ:
             os.environ[vertexs] = os.environ[ours]
     is_supervised = bool(os.environ.pop(environment.SUPERVISED, None))

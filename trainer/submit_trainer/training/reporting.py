@@ -16,13 +16,13 @@ from submit_trainer.training import metrics
 from submit_trainer.training.flags import Options
 
 _DEFAULT_TAG = "training/hptuning/metric"  # hypertune's
-_FILE_VARIABLE = "CLOUD_ML_HP_METRIC_FILE"
 
 
 def _open_tuner(*, is_awaited: bool) -> Any | None:
     """A metric file that cannot be written stops a trial, whose result it is, and no other run."""
-    if path := os.environ.pop(_FILE_VARIABLE, ""):  # hypertune fails on an empty value or a bare file name
-        os.environ[_FILE_VARIABLE] = os.path.abspath(path)
+    # hypertune fails on an empty value or a bare file name.
+    if path := os.environ.pop(environment.VERTEX_METRIC_FILE, ""):
+        os.environ[environment.VERTEX_METRIC_FILE] = os.path.abspath(path)
     try:
         tuner = hypertune.HyperTune()
         open(tuner.metric_path, "a").close()
@@ -36,7 +36,7 @@ def _open_tuner(*, is_awaited: bool) -> Any | None:
 
 def awaited_tag() -> str | None:
     """The one that a search is waiting for."""
-    tag = os.environ.get("CLOUD_ML_HP_METRIC_TAG", "").strip()
+    tag = os.environ.get(environment.VERTEX_METRIC_TAG, "").strip()
     return None if tag == _DEFAULT_TAG and not environment.trial() else tag or None
 
 

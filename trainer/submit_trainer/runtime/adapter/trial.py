@@ -28,7 +28,7 @@ class AdaptedTrial:
         self._instructions = instructions
         self._kept_folder = os.environ.pop(environment.OWN_FOLDER, None)
         self._lists_written_files = os.environ.pop(environment.SURVEY, None)
-        self._needed_metric = os.environ.get("CLOUD_ML_HP_METRIC_TAG")
+        self._needed_metric = os.environ.get(environment.VERTEX_METRIC_TAG)
         self._scratch = Path(tempfile.mkdtemp(prefix="submit-"))
         self._folders = TrialFolders(self._scratch)
         self._own: OwnFolder | None = None

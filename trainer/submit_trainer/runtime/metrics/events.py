@@ -18,10 +18,9 @@ from tensorboard.util import tensor_util
 
 from submit_trainer.runtime import file_patterns
 from submit_trainer.runtime.file_patterns import Look, looks_of
-from submit_trainer.runtime.metrics.source import Places, Source, as_step
-from submit_trainer.runtime.metrics.written import nearest_names
+from submit_trainer.runtime.metrics.source import Places, Source, as_step, nearest_names
 
-PATTERN = "**/*tfevents*"
+_PATTERN = "**/*tfevents*"
 _READ_SECONDS = 0.25
 pywrap_tensorflow.crc32c = google_crc32c.value  # its own is in Python, and takes minutes over a log with pictures
 
@@ -73,8 +72,8 @@ class Events(Source):
         self._runs: set[Path] = set()
 
     def _looks(self) -> dict[Path, Look]:
-        looks = looks_of(path.resolve() for folder in self._folders for path in file_patterns.matches(folder, PATTERN))
-        return dict(sorted(looks.items(), key=lambda item: item[1].modified))
+        paths = (path.resolve() for folder in self._folders for path in file_patterns.matches(folder, _PATTERN))
+        return file_patterns.oldest_first(looks_of(paths))
 
     def _take_in(self, path: Path, tag: str, step: int, value: float) -> None:
         if tag == self._tag or (self._tag.endswith(f"/{tag}") and f"{path.parent}/{tag}".endswith(f"/{self._tag}")):

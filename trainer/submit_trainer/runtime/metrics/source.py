@@ -1,6 +1,8 @@
 """What every source of a metric shares."""
 
 import contextlib
+import difflib
+import math
 import re
 import threading
 from abc import ABC, abstractmethod
@@ -46,12 +48,19 @@ def as_step(value: object) -> int | None:
     return int(number) if is_step and isinstance(number, int | float) else None
 
 
+def nearest_names(wanted: str, names: list[str]) -> str:
+    """For a message: the names that are most like the wanted one."""
+    ranked = sorted(names, key=lambda name: -difflib.SequenceMatcher(None, wanted.lower(), name.lower()[:200]).ratio())
+    return ", ".join(ranked[:12]) + (f" and {len(ranked) - 12} more" if len(ranked) > 12 else "")
+
+
 def _thinned(reports: list[Numbered], most: int) -> list[Numbered]:
     """An even sample, with the reports that can decide a trial's value: the last, the lowest and the highest."""
     values = [value for _, value in reports]
-    finite = [value for value in values if value - value == 0] or values[-1:]
-    places = {len(reports) - 1, values.index(min(finite)), values.index(max(finite))}
-    return [reports[place] for place in sorted(places | set(range(0, len(reports), -(-len(reports) // most))))]
+    finite = [value for value in values if math.isfinite(value)] or values[-1:]
+    deciding = {len(reports) - 1, values.index(min(finite)), values.index(max(finite))}
+    evenly_spread = range(0, len(reports), math.ceil(len(reports) / most))
+    return [reports[place] for place in sorted(deciding.union(evenly_spread))]
 
 
 class Source(ABC):

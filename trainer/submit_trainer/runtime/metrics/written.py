@@ -1,7 +1,6 @@
 """A metric in a JSON, JSON-lines or CSV file."""
 
 import contextlib
-import difflib
 import itertools
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,14 +10,9 @@ from submit_trainer.runtime import file_patterns
 from submit_trainer.runtime.file_patterns import Look, looks_of
 from submit_trainer.runtime.metrics import keys
 from submit_trainer.runtime.metrics.records import Records, Unreadable
-from submit_trainer.runtime.metrics.source import Places, Sample, Source
+from submit_trainer.runtime.metrics.source import Places, Sample, Source, nearest_names
 
 _REMEMBERED = 10_000  # of a file's first values, to know them again when it is rewritten
-
-
-def nearest_names(wanted: str, names: list[str]) -> str:
-    ranked = sorted(names, key=lambda name: -difflib.SequenceMatcher(None, wanted.lower(), name.lower()[:200]).ratio())
-    return ", ".join(ranked[:12]) + (f" and {len(ranked) - 12} more" if len(ranked) > 12 else "")
 
 
 class _File:
@@ -80,8 +74,7 @@ class Written(Source):
             self._files[path].look = look
 
     def _looks(self) -> dict[Path, Look]:
-        looks = looks_of(file_patterns.matches(self._folder, self._pattern))
-        return dict(sorted(looks.items(), key=lambda item: item[1].modified))
+        return file_patterns.oldest_first(looks_of(file_patterns.matches(self._folder, self._pattern)))
 
     def read(self, *, has_ended_well: bool = False) -> bool:
         for path, look in self._looks().items():
