@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from submit_trainer.tables.locations import AIRLINE_SAMPLE as AIRLINE_SAMPLE
 
 Floats = NDArray[np.float32]
+Numbers = NDArray[np.float64]
 Folds = NDArray[np.uint8]
 HELD_OUT = 255  # the fold of the rows that a validation file or a time split sets apart
 

@@ -12,8 +12,7 @@ import pyarrow.compute as pc
 
 from submit_trainer.runtime.errors import InputError
 from submit_trainer.tables import cells, files, headings, moments
-from submit_trainer.tables.dataset import Floats
-from submit_trainer.tables.moments import Numbers
+from submit_trainer.tables.dataset import Floats, Numbers
 
 # A table to predict on may come from another program than the training table did.
 _OTHER_READERS = ("number", "decimal comma", "yes/no", "date", "date with a month's name")

@@ -8,9 +8,8 @@ import numpy as np
 
 from submit_trainer.runtime.errors import InputError
 from submit_trainer.tables import cells
-from submit_trainer.tables.dataset import HELD_OUT, Chunk, Division, Folds, Peers
+from submit_trainer.tables.dataset import HELD_OUT, Chunk, Division, Folds, Numbers, Peers
 from submit_trainer.tables.encoding import folded
-from submit_trainer.tables.moments import Numbers
 from submit_trainer.tables.settings import USUAL_FOLDS, TableSettings
 
 _TREND_ROWS = 5000

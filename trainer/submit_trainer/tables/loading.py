@@ -12,11 +12,10 @@ from submit_trainer.runtime import storage
 from submit_trainer.runtime.errors import InputError
 from submit_trainer.tables import cells, choosing, doubts, files, folds, headings, locations, moments
 from submit_trainer.tables.column_scan import ColumnScan
-from submit_trainer.tables.dataset import HELD_OUT, Chunk, Floats, Peers, Table
+from submit_trainer.tables.dataset import HELD_OUT, Chunk, Floats, Numbers, Peers, Table
 from submit_trainer.tables.encoding import Column, Encoding
 from submit_trainer.tables.files import TableFile
 from submit_trainer.tables.locations import Locations
-from submit_trainer.tables.moments import Numbers
 from submit_trainer.tables.settings import TableSettings
 
 

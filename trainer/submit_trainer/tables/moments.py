@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-Numbers = NDArray[np.float64]
+from submit_trainer.tables.dataset import Numbers
+
 PARTS = ("hour", "weekday", "month")
 _DAY = 86_400
 _MONTHS = (

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from submit_trainer.tables.dataset import Chunk, Floats
+from submit_trainer.tables.dataset import Chunk, Floats, Numbers
 from submit_trainer.trees.learner import Assignment
-from submit_trainer.trees.scores import Numbers
 
 
 class _Batches(xgboost.DataIter):

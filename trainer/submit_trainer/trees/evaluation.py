@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from submit_trainer.tables.dataset import Numbers
 from submit_trainer.training import metrics
-from submit_trainer.trees.scores import Numbers, Outcome
+from submit_trainer.trees.scores import Outcome
 
 _CURVE_POINTS = 120
 _DOTS = 400

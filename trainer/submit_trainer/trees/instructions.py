@@ -8,7 +8,7 @@ from typing import Any
 from submit_trainer.tables.dataset import Table
 from submit_trainer.tables.missing import MISSING_WORDS
 from submit_trainer.training.flags import Options
-from submit_trainer.trees.scores import TREELITE_FILE
+from submit_trainer.trees import treelite_forest
 
 _NOTE = """\
 # A model of {label}
@@ -120,7 +120,7 @@ def _without_markup(text: str) -> str:
 
 
 def write(folder: Path, facts: Mapping[str, Any], *, is_retrained: bool) -> None:
-    is_treelite, classes = facts["file"] == TREELITE_FILE, len(facts["classes"])
+    is_treelite, classes = facts["file"] == treelite_forest.MODEL_FILE, len(facts["classes"])
     code = _FEATURES.format(module="treelite" if is_treelite else "xgboost", missing=list(MISSING_WORDS))
     code += _TREELITE + (_SPREAD if classes else "") if is_treelite else _XGBOOST
     code += _CLASSES + (_BY_THRESHOLD if classes == 2 else _LIKELIEST) if classes else _NUMBER

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from submit_trainer.runtime.errors import InputError
-from submit_trainer.tables.dataset import HELD_OUT, Split, Table
+from submit_trainer.tables.dataset import HELD_OUT, Numbers, Split, Table
 from submit_trainer.training import metrics
 from submit_trainer.training.flags import Options
 from submit_trainer.trees.collective import Workers
 from submit_trainer.trees.learner import Weighting
-from submit_trainer.trees.scores import EVEN_ODDS, Numbers, Outcome, Rule
+from submit_trainer.trees.scores import EVEN_ODDS, Outcome, Rule
 
 _POWERS_THAT_AVERAGE = {"accuracy": 1, "log_loss": 1, "mae": 1, "rmse": 2}
 

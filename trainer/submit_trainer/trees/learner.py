@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from submit_trainer.tables.dataset import Floats, Split
+from submit_trainer.tables.dataset import Floats, Numbers, Split
 from submit_trainer.training.flags import Options
-from submit_trainer.trees.scores import Numbers
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ import numpy as np
 import treelite
 from cuml.ensemble import RandomForestClassifier, RandomForestRegressor
 
-from submit_trainer.tables.dataset import Floats
+from submit_trainer.tables.dataset import Floats, Numbers
+from submit_trainer.trees import treelite_forest
 from submit_trainer.trees.learner import Assignment
-from submit_trainer.trees.scores import MISSING_STAND_IN, TREELITE_FILE, Numbers
 
 
 def _frame(features: Floats) -> Any:
-    filled = np.nan_to_num(features.astype(np.float32), nan=MISSING_STAND_IN)
+    filled = treelite_forest.without_nan(features.astype(np.float32))
     return cudf.DataFrame({str(index): np.ascontiguousarray(column) for index, column in enumerate(filled.T)})
 
 
@@ -58,18 +58,14 @@ class CudaForest:
 
     def predict(self) -> Floats:
         mean: Floats = self._sum / self._grown
-        if self._present is None:
-            return mean
-        spread = np.zeros((len(mean), self._classes), np.float32)
-        spread[:, self._present] = mean
-        return spread
+        return mean if self._present is None else treelite_forest.for_every_class(mean, self._present, self._classes)
 
     def importance(self) -> Numbers | None:
         return np.sum(self._gains, axis=0) if self._gains else None
 
     def save(self, folder: Path, stem: str, steps: int, feature_names: list[str]) -> str:
         """It is never one of a bag, nor cut short, and Treelite keeps no names."""
-        treelite.Model.concatenate(self._parts).serialize(str(folder / TREELITE_FILE))
+        treelite.Model.concatenate(self._parts).serialize(str(folder / treelite_forest.MODEL_FILE))
         if self._present is not None:
-            np.save(folder / "classes.npy", self._present)
-        return TREELITE_FILE
+            np.save(folder / treelite_forest.CLASSES_FILE, self._present)
+        return treelite_forest.MODEL_FILE

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from submit_trainer.runtime import storage
-from submit_trainer.runtime.errors import InputError, TrainerError
+from submit_trainer.runtime.errors import InputError
 from submit_trainer.runtime.objects import is_uri
 from submit_trainer.tables import cells, column_scan, files, headings, loading, locations
 from submit_trainer.tables.dataset import Alone, Division, Floats, Split
@@ -21,12 +21,11 @@ from submit_trainer.tables.files import Batch, TableFile
 from submit_trainer.tables.locations import Locations
 from submit_trainer.tables.settings import TableSettings
 from submit_trainer.training.outputs import FORMAT_VERSION, METADATA
-from submit_trainer.trees import bag, scores
+from submit_trainer.trees import bag, scores, treelite_forest
 from submit_trainer.trees.scores import Outcome, Rule
 
-Table = (
-    str | os.PathLike[str] | Any
-)  # a file or folder, a row or a list of rows as dicts, or what pyarrow.table() takes
+# A file or folder, a row or a list of rows as dicts, or what pyarrow.table() takes.
+Table = str | os.PathLike[str] | Any
 _NOT_ITS_TABLE = "these are not the files that the model was trained on. To judge it on others, use `score`."
 
 
@@ -52,29 +51,6 @@ def _places(path: str | os.PathLike[str], note: files.Note) -> list[str]:
     return locations.tables_among(storage.find(place), note)
 
 
-class _Treelite:
-    """A forest that cuML grew, with the one method of XGBoost's models that is needed."""
-
-    def __init__(self, folder: Path, classes: int) -> None:
-        try:
-            import treelite
-        except ImportError as error:
-            raise TrainerError("a forest trained on a GPU needs Treelite: pip install treelite") from error
-        self._model = treelite.Model.deserialize(str(folder / scores.TREELITE_FILE))
-        self._classes, self._present = classes, np.load(folder / "classes.npy") if classes else None
-
-    def inplace_predict(self, features: Floats) -> Floats:
-        import treelite
-
-        filled = np.nan_to_num(features, nan=scores.MISSING_STAND_IN)
-        output = np.asarray(treelite.gtil.predict(self._model, filled), np.float32).reshape(len(filled), -1)
-        if not self._classes:
-            return output
-        spread = np.zeros((len(output), self._classes), np.float32)
-        spread[:, self._present] = output
-        return spread
-
-
 class SavedModel:
     def __init__(self, folder: str | os.PathLike[str], note: files.Note = lambda message: None) -> None:
         """`note` is told of what is left out of a table."""
@@ -95,8 +71,8 @@ class SavedModel:
         if missing := [path.name for path in paths if not path.is_file()]:
             raise InputError(f"{folder} lacks {headings.listed(missing)}. Fetch or copy the whole folder.")
         self._models: list[Any]
-        if saved["file"] == scores.TREELITE_FILE:
-            self._models = [_Treelite(Path(folder), self.encoding.classes)]
+        if saved["file"] == treelite_forest.MODEL_FILE:
+            self._models = [treelite_forest.TreeliteForest(Path(folder), self.encoding.classes)]
         else:
             import xgboost
 

@@ -11,12 +11,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from submit_trainer.tables.dataset import Floats
+from submit_trainer.tables.dataset import Floats, Numbers
 from submit_trainer.training import metrics
 
-TREELITE_FILE = "model.treelite"
-MISSING_STAND_IN = -1e30  # cuML's forest refuses NaN; this sorts below every real value
-Numbers = NDArray[np.float64]
 EVEN_ODDS = 0.5
 
 
