@@ -8,7 +8,7 @@ from submit_trainer.runtime import environment
 from submit_trainer.tables.dataset import HELD_OUT, Division, Split, Table
 from submit_trainer.training.flags import Options
 from submit_trainer.training.reporting import Pace
-from submit_trainer.trees import instructions
+from submit_trainer.trees import features
 from submit_trainer.trees.bag import Bag
 from submit_trainer.trees.collective import Workers
 from submit_trainer.trees.judging import Judge
@@ -45,7 +45,7 @@ class Training:
         steps = options.hpo_num_est or options.hpo_num_boost_round
         self._steps = min(steps, options.max_steps or steps)
         self._gpu = gpu
-        self.feature_types = instructions.feature_types(table, options)
+        self.feature_types = features.feature_types(table, options)
         self._pace = Pace(self._steps * (len(table.runs) + options.all_rows))
         self._steps_before = self._most_kept = 0
         self.bag: Bag | None = None  # the latest

@@ -16,7 +16,7 @@ from submit_trainer.training import cluster, flags, reporting
 from submit_trainer.training.flags import Options
 from submit_trainer.training.outputs import Outputs
 from submit_trainer.training.reporting import Metric
-from submit_trainer.trees import collective, engines, evaluation, instructions
+from submit_trainer.trees import collective, engines, evaluation, features, readme
 from submit_trainer.trees.collective import Workers
 from submit_trainer.trees.growing import Grown, Training
 from submit_trainer.trees.judging import Judge
@@ -110,7 +110,7 @@ def _verdict(outcome: Outcome, table: Table, metric: str, folds: list[Scores]) -
 def _write_model(training: Training, table: Table, steps: int, folder: Path) -> dict[str, Any]:
     assert training.bag
     folder.mkdir()
-    names, importance = instructions.feature_names(table.titles), training.bag.importance(table.titles)
+    names, importance = features.feature_names(table.titles), training.bag.importance(table.titles)
     files = training.bag.save(folder, steps, names)
     return {
         "file": files[0],
@@ -154,7 +154,7 @@ def _train(options: Options, workers: Workers, scratch: Path) -> None:
         **verdict,
         **_write_model(training, table, steps, scratch / "model"),
     }
-    instructions.write(scratch / "model", facts, is_retrained=options.all_rows)
+    readme.write(scratch / "model", facts, is_retrained=options.all_rows)
     outputs.save(scratch / "model", facts)
 
 

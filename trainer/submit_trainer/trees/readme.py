@@ -1,13 +1,11 @@
-"""What lets a saved model be used without this package: its features' names and types, and a note."""
+"""The README beside a saved model, with code that predicts without this package."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from submit_trainer.tables.dataset import Table
 from submit_trainer.tables.missing import MISSING_WORDS
-from submit_trainer.training.flags import Options
 from submit_trainer.trees import treelite_forest
 
 _NOTE = """\
@@ -98,32 +96,24 @@ _BY_THRESHOLD = """\
 """
 
 
-def feature_names(titles: Sequence[str]) -> list[str]:
-    """XGBoost takes no brackets, less-than signs or control characters in a name, and no name twice."""
-    names: dict[str, None] = {}
-    for title in titles:
-        name = re.sub(r"[\x00-\x1f]", " ", title).replace("[", "(").replace("]", ")").replace("<", " under ")
-        while name in names:
-            name += "_"
-        names[name] = None
-    return list(names)
-
-
-def feature_types(table: Table, options: Options) -> list[str]:
-    all_in_sets = options.hpo_category_splits == "sets"
-    features = table.encoding["features"]
-    return ["c" if each["is_unordered"] or (all_in_sets and each["values"]) else "q" for each in features]
-
-
 def _without_markup(text: str) -> str:
     return " ".join(re.sub(r"[^\w .,:%-]", " ", text).split())
 
 
+def _code(classes: int, *, is_treelite: bool) -> str:
+    parts = [_FEATURES.format(module="treelite" if is_treelite else "xgboost", missing=list(MISSING_WORDS))]
+    parts.append(_TREELITE if is_treelite else _XGBOOST)
+    if is_treelite and classes:
+        parts.append(_SPREAD)
+    if classes:
+        parts += [_CLASSES, _BY_THRESHOLD if classes == 2 else _LIKELIEST]
+    else:
+        parts.append(_NUMBER)
+    return "".join(parts)
+
+
 def write(folder: Path, facts: Mapping[str, Any], *, is_retrained: bool) -> None:
-    is_treelite, classes = facts["file"] == treelite_forest.MODEL_FILE, len(facts["classes"])
-    code = _FEATURES.format(module="treelite" if is_treelite else "xgboost", missing=list(MISSING_WORDS))
-    code += _TREELITE + (_SPREAD if classes else "") if is_treelite else _XGBOOST
-    code += _CLASSES + (_BY_THRESHOLD if classes == 2 else _LIKELIEST) if classes else _NUMBER
+    is_treelite = facts["file"] == treelite_forest.MODEL_FILE
     note = _NOTE.format(
         label=_without_markup(facts["label"]["name"]),
         which=_without_markup(facts["held_out"]["which"]),
@@ -132,6 +122,6 @@ def write(folder: Path, facts: Mapping[str, Any], *, is_retrained: bool) -> None
         score=facts["score"],
         rows=facts["held_out"]["rows"],
         library="Treelite" if is_treelite else "plain XGBoost",
-        code=code,
+        code=_code(len(facts["classes"]), is_treelite=is_treelite),
     )
     (folder / "README.md").write_text(note, encoding="utf-8")
