@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from submit_trainer.runtime.errors import InputError
 from submit_trainer.tables import delimited, headings
+from submit_trainer.tables.layout import Layout, layout_of
 
 Batch = dict[str, Any]  # heading -> Arrow array
 Note = Callable[[str], None]
@@ -37,9 +38,8 @@ def _kind(path: Path) -> str:
         magic = file.read(4)
     if magic == b"PAR1" or path.suffix == ".parquet":
         return "parquet"
-    return (
-        "orc" if path.suffix == ".orc" or (magic.startswith(b"ORC") and path.suffix not in (".csv", ".tsv")) else "text"
-    )
+    starts_like_orc = magic.startswith(b"ORC") and path.suffix not in (".csv", ".tsv")  # a heading may start so too
+    return "orc" if path.suffix == ".orc" or starts_like_orc else "text"
 
 
 @contextlib.contextmanager
@@ -52,7 +52,7 @@ def _explained(path: Path) -> Iterator[None]:
 
 def separator(path: Path) -> str | None:
     with _explained(path):
-        return delimited.layout(path, from_start_alone=True).separator if _kind(path) == "text" else None
+        return layout_of(path, from_start_alone=True).separator if _kind(path) == "text" else None
 
 
 def is_bytes(column: Any) -> bool:
@@ -84,9 +84,7 @@ def _rows_like(columns: list[Any], texts: list[str]) -> Any:
     return alike
 
 
-def _text_batches(
-    path: Path, form: delimited.Layout, keep_empty_rows: bool, note: Note
-) -> Iterator[tuple[list[str], list[Any]]]:
+def _text_batches(path: Path, form: Layout, keep_empty_rows: bool, note: Note) -> Iterator[tuple[list[str], list[Any]]]:
     left_out = Counter[str]()
     if form.titles:
         note(f"Skipping {form.titles} line(s) above the header of {path.name}.")
@@ -139,7 +137,7 @@ def batches(
     note = functools.cache(note)
     with _explained(path):
         if _kind(path) == "text":
-            form = delimited.layout(path, from_start_alone=from_start_alone)
+            form = layout_of(path, from_start_alone=from_start_alone)
             raw = _text_batches(path, form, keep_empty_rows, note)
         else:
             raw = ((batch.schema.names, batch.columns) for batch in _typed_batches(path))
@@ -165,7 +163,7 @@ class TableFile:
         """Quickly, however large the file is."""
         with _explained(self.path):
             if _kind(self.path) == "text":
-                names = delimited.layout(self.path, from_start_alone=True).names
+                names = layout_of(self.path, from_start_alone=True).names
             else:
                 names = next((batch.schema.names for batch in _typed_batches(self.path)), [])
         own = [name.strip() for name in names if not _INDEX_COLUMN.fullmatch(name.strip())]
