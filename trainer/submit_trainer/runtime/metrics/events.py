@@ -75,8 +75,13 @@ class Events(Source):
         paths = (path.resolve() for folder in self._folders for path in file_patterns.matches(folder, _PATTERN))
         return file_patterns.oldest_first(looks_of(paths))
 
+    def _is_wanted(self, path: Path, tag: str) -> bool:
+        if tag == self._tag:
+            return True
+        return self._tag.endswith(f"/{tag}") and f"{path.parent}/{tag}".endswith(f"/{self._tag}")
+
     def _take_in(self, path: Path, tag: str, step: int, value: float) -> None:
-        if tag == self._tag or (self._tag.endswith(f"/{tag}") and f"{path.parent}/{tag}".endswith(f"/{self._tag}")):
+        if self._is_wanted(path, tag):
             self.add([(as_step(step) or None, value)])  # a writer that is given no step writes 0 each time
             self._runs.add(path.parent)
         elif len(self._other_tags) < 1000:

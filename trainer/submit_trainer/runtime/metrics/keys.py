@@ -39,17 +39,29 @@ def _step_of(record: dict[str, Any]) -> int | None:
     return None
 
 
-def samples(node: Any, key: str | None, step: int | None = None, depth: int = 0) -> Iterator[Sample | str]:
-    """Each item of a list is a report, unless the key picks one by its index.
+def _split_key(key: str, record: dict[str, Any]) -> tuple[str, str | None] | None:
+    """The longest start of the key that is a name in the record, and what follows the next dot."""
+    end = len(key)
+    while end >= 0:
+        if key[:end] in record:
+            return key[:end], key[end + 1 :] or None
+        end = key.rfind(".", 0, end)
+    return None
 
-    What stands under the key and is no number comes as text. `key` is None once it is used up.
+
+def samples(node: Any, key: str | None, step: int | None = None, depth: int = 0) -> Iterator[Sample | str]:
+    """The values under a key, each with its step. One that is not a number is yielded as text.
+
+    Each item of a list is a report, unless the key picks one by its index. `key` is None once all of it is followed.
     """
     if depth > _DEEPEST:
         return
     if isinstance(node, Unnamed):
         yield node.step, node.value
     elif isinstance(node, Unparsed):
-        yield from [str(node)] if (key or "").rpartition(".")[2] in node else []
+        last_name = (key or "").rpartition(".")[2]
+        if last_name in node:  # the broken line was probably a report of this metric
+            yield str(node)
     elif isinstance(node, list):
         index, dot, rest = (key or "").partition(".")
         if index.removeprefix("-").isdecimal() and -len(node) <= int(index) < len(node):
@@ -58,13 +70,10 @@ def samples(node: Any, key: str | None, step: int | None = None, depth: int = 0)
         for item in node:
             yield from samples(item, key, None, depth + 1)
     elif isinstance(node, dict) and key is not None:
-        cuts = [len(key), *(place for place in reversed(range(len(key))) if key[place] == ".")]
-        cut = next((cut for cut in cuts if key[:cut] in node), None)
-        if cut is not None:
+        if found := _split_key(key, node):
+            name, deeper_key = found
             own_step = _step_of(node)
-            yield from samples(
-                node[key[:cut]], key[cut + 1 :] or None, step if own_step is None else own_step, depth + 1
-            )
+            yield from samples(node[name], deeper_key, step if own_step is None else own_step, depth + 1)
     elif (key is None or not depth) and (number := _number(node)) is not None:  # a file may hold a bare number
         yield step, number
     elif key is None and node != "":

@@ -18,7 +18,7 @@ _PAUSE_FOR_EACH_SECOND = 10  # so that looking through a large folder takes a te
 
 
 class _Reporter(hypertune.HyperTune):  # type: ignore[misc]
-    """cloudml-hypertune words each entry. The wrapper writes the file, which also holds the program's own reports."""
+    """Has cloudml-hypertune format each entry, but not write it: the wrapper is the only writer of that file."""
 
     def __init__(self, trial: str) -> None:
         self.trial_id = trial
@@ -29,7 +29,10 @@ class _Reporter(hypertune.HyperTune):  # type: ignore[misc]
 
 
 def _guarded(source: Source, work: Callable[[], bool | None]) -> bool:
-    """A reader that crashed its thread would leave the program blocked on its output, on a machine that is paid for."""
+    """Runs a source's work, and records any error as that source's failure.
+
+    An error that ended the thread would leave the program blocked on its output, on a machine that is paid for.
+    """
     try:
         return not source.failure and bool(work())
     except Exception as error:
@@ -59,8 +62,10 @@ class MetricListener:
             self._hear(lines.feed(chunk))
 
     def _hear(self, batch: Batch) -> None:
+        if not batch.lines:
+            return
         with self._hearing:
-            for source in self.sources if batch.lines else ():
+            for source in self.sources:
                 _guarded(source, functools.partial(source.hear, batch))
 
     def read_some(self) -> None:
@@ -71,8 +76,9 @@ class MetricListener:
             self._next_read = 0.0 if any(are_behind) else started + pause
 
     def read_the_rest(self, has_ended_well: bool, is_out_of_time: Callable[[], bool]) -> None:
-        for lines in self._streams if has_ended_well else ():  # or its last line may end in half a number
-            self._hear(lines.feed(b"", is_last=True))
+        if has_ended_well:  # a program that was cut off may have printed half a number
+            for lines in self._streams:
+                self._hear(lines.feed(b"", is_last=True))
         for source in self.sources:
             while _guarded(source, functools.partial(source.read, has_ended_well=has_ended_well)):
                 if is_out_of_time():

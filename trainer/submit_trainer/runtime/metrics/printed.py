@@ -49,6 +49,11 @@ def _for_many_lines(pattern: str) -> "regex.Pattern[str] | None":
     return None
 
 
+def _shape(line: str) -> str:
+    """The same for lines that differ only in their numbers."""
+    return re.sub(r"[\d\s]+", "", line[:200])
+
+
 class _Nearest:
     """Keeps a few lines that look like what the pattern wants, at little cost for each."""
 
@@ -71,7 +76,7 @@ class _Nearest:
                 self._keep(text[end : end + _LONGEST_KEPT].partition("\n")[0])
 
     def _keep(self, line: str) -> None:
-        self._likely[re.sub(r"[\d\s]+", "", line[:200])] = line
+        self._likely[_shape(line)] = line
         if len(self._likely) > _MOST_CANDIDATES:
             self._likely = dict(sorted(self._likely.items(), key=lambda item: -self._likeness(item[1]))[:20])
 
@@ -82,7 +87,7 @@ class _Nearest:
         return near + len(stems & self._stems) + bool(re.search(r"\d", line)) / 2
 
     def lines(self) -> list[str]:
-        latest = {re.sub(r"[\d\s]+", "", line[:200]): line[:_LONGEST_KEPT] for line in self._latest}
+        latest = {_shape(line): line[:_LONGEST_KEPT] for line in self._latest}
         newest_first = list((self._likely | latest).values())[::-1]
         return sorted(newest_first, key=self._likeness, reverse=True)[:_SHOWN_LINES]
 
@@ -95,11 +100,11 @@ class Printed(Source):
         self._group = value_group(self._pattern) or 0
         self._has_steps = "step" in self._pattern.groupindex
         self._nearest = _Nearest(name, settings["pattern"])
-        self._spare_seconds = _SPARE_SECONDS
+        self._spare_seconds = _SPARE_SECONDS  # matching spends it, and each character of output earns some back
         self._drawn: str | None = None  # what a progress bar last showed
 
     def _rest_of_number(self, text: str, line: str, end: int) -> str:
-        """[0-9.]+ alone would read both 1e-05 and 1,234.5 as 1."""
+        """The exponent or digits that follow the group. Without them, [0-9.]+ would read 1e-05 and 1,234.5 as 1."""
         if rest := _EXPONENT.match(line, end):
             return rest[0]
         rest = _AFTER_A_COMMA.match(line, end) if text.lstrip("-+").isdecimal() else None
@@ -119,7 +124,10 @@ class Printed(Source):
         return number
 
     def _diverged(self, line: str) -> "tuple[regex.Match[str], float] | None":
-        """A pattern for digits passes over "loss: nan", and the trial would keep its last good value."""
+        """Whether the pattern would match if the line's nan or inf were a number.
+
+        A pattern for digits passes over "loss: nan", and the trial would keep its last good value.
+        """
         word = _NOT_FINITE.search(line)
         found = word and self._pattern.search(_NOT_FINITE.sub(_MARKER, line), timeout=_LINE_SECONDS)
         return (found, float("nan")) if found and found[self._group] == _MARKER else None
@@ -149,8 +157,9 @@ class Printed(Source):
             except TimeoutError:
                 found = None
                 self.doubt = f"the pattern for {self.name} took too long on a line, which was passed over."
-            if (self.doubt or not place % 64) and time.thread_time() > deadline:
-                return  # and `hear` gives the pattern up
+            checks_the_clock = self.doubt or place % 64 == 0  # which is too slow to do for every line
+            if checks_the_clock and time.thread_time() > deadline:
+                return  # `hear` then gives the pattern up
             if found is None or value is None:
                 continue
             step = as_step(found["step"]) if self._has_steps else None

@@ -25,12 +25,14 @@ _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 @dataclass(frozen=True)
 class Places:
+    """The folders in which a program's files are looked for."""
+
     working: Path
     logs: Path | None
 
 
 def as_number(text: str) -> float | None:
-    """Also as a sentence or a table may have it: 0.93. or 93% or 1,234.5 or 0,93 or tensor(0.93)."""
+    """Besides what `float` takes, it reads "0.93.", "93%", "1,234.5", "0,93" and "tensor(0.93)"."""
     with contextlib.suppress(ValueError):
         return float(text)
     text = _WRAPPING.sub("", text.strip()).rstrip(".,;%)]}'\"").replace("\N{MINUS SIGN}", "-")
@@ -44,8 +46,9 @@ def as_step(value: object) -> int | None:
     if isinstance(value, str) and value.isdecimal() and len(value) < 16:
         return int(value)
     number = as_number(value) if isinstance(value, str) else value
-    is_step = isinstance(number, int | float) and 0 <= number < _LARGEST_STEP and number == int(number)
-    return int(number) if is_step and isinstance(number, int | float) else None
+    if isinstance(number, int | float) and 0 <= number < _LARGEST_STEP and number == int(number):
+        return int(number)
+    return None
 
 
 def nearest_names(wanted: str, names: list[str]) -> str:
@@ -75,8 +78,10 @@ class Source(ABC):
         self.failure: str | None = None  # why it has given up
         self._lock = threading.Lock()
         self._waiting: list[Numbered] = []
-        self._room = WHOLE_REPORTS
-        self._step = self._given_step = self._shift = 0
+        self._room = WHOLE_REPORTS  # how many more are handed on before thinning starts
+        self._step = 0  # of the latest report, as it is handed on
+        self._given_step = 0  # the latest that the program gave
+        self._shift = 0  # added to the program's steps, once they have gone back
 
     def hear(self, batch: Batch) -> None:
         """Takes in some of the program's output."""

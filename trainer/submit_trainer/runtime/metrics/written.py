@@ -26,24 +26,34 @@ class _File:
         self.last: Sample | None = None
         self.unread: str | None = None
         self._key = key
-        self._first: list[str] = []  # as text, in which NaN equals NaN
-        self._given = self._place = 0
+        self._first_samples: list[str] = []  # as text, in which NaN equals NaN
+        self._handed_on = 0  # how many of the file's samples have been returned as new
+        self._position = 0  # of the next sample in the file; a rewrite starts again from 0
+
+    def _is_new(self, sample: Sample) -> bool:
+        """For each sample in turn. After a rewrite, the first one that differs is new, and so are all that follow."""
+        position = self._position
+        self._position += 1
+        if position < len(self._first_samples) and self._first_samples[position] != repr(sample):
+            self._handed_on = position
+            del self._first_samples[position:]
+        if position < self._handed_on:
+            return False
+        self._handed_on += 1
+        if position < _REMEMBERED:
+            self._first_samples.append(repr(sample))
+        return True
 
     def _new_among(self, records: list[Any]) -> list[Sample]:
         new = []
-        for sample in (sample for record in records for sample in keys.samples(record, self._key)):
-            self.unread = sample if isinstance(sample, str) else None
-            if isinstance(sample, str):
-                continue
-            if self._place < len(self._first) and self._first[self._place] != repr(sample):
-                self._given = self._place
-                del self._first[self._place :]
-            if self._place >= self._given:
-                new.append(sample)
-                self._given += 1
-                self._first += [repr(sample)] if self._place < _REMEMBERED else []
-            self._place += 1
-            self.last = sample
+        for record in records:
+            for sample in keys.samples(record, self._key):
+                if isinstance(sample, str):
+                    self.unread = sample
+                    continue
+                self.last, self.unread = sample, None
+                if self._is_new(sample):
+                    new.append(sample)
         return new
 
     def pass_over(self, look: Look) -> None:
@@ -52,7 +62,8 @@ class _File:
 
     def read(self, look: Look, *, is_complete: bool) -> list[Sample]:
         records, is_anew = self.records.read(look, is_complete=is_complete)
-        self._place = 0 if is_anew else self._place
+        if is_anew:
+            self._position = 0
         self.look, self.is_written = look, True
         new = self._new_among(records)
         if self.last is None and len(self.keys) < 1000:
@@ -89,7 +100,9 @@ class Written(Source):
             except Unreadable as error:
                 self.failure = f"{path.name}, which {self.name} is read from, {error}."
                 return False
-            self._latest, self.unread = new[-1] if new else self._latest, file.unread
+            if new:
+                self._latest = new[-1]
+            self.unread = file.unread
             self.add(new)
             if file.records.has_more:
                 return True
