@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import itertools
 import os
 import re
 import stat
@@ -82,4 +83,4 @@ def files(folder: Path, pattern: str) -> Iterator[Path]:
 def fixed_start(pattern: str) -> PurePosixPath:
     """The part of a pattern before its first wildcard."""
     parts = PurePosixPath(pattern).parts
-    return PurePosixPath(*parts[: next((n for n, part in enumerate(parts) if _WILDCARD.search(part)), len(parts))])
+    return PurePosixPath(*itertools.takewhile(lambda part: not _WILDCARD.search(part), parts))

@@ -51,7 +51,7 @@ class NewEntries:
         self._untimed: dict[tuple[str, int], float] = {}
 
     def _is_new_untimed(self, entry: Entry) -> bool:
-        """Other writers may give no time. Then an equal line is news only if it changes that step's value back."""
+        """With no timestamp, a repeated line looks like a new one. It counts as new if it changes its step's value."""
         values = {(report.name, report.step): report.value for report in reports_in([entry])}
         is_new = any(self._untimed.get(key) != value for key, value in values.items())
         self._untimed |= values

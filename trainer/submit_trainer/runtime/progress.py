@@ -45,14 +45,14 @@ class Uploader:
             file.flush()
             storage.put(Path(file.name), uri)
 
-    def upload(self, window: str, usage: dict[str, Any] | None, remarks: dict[str, str] | None = None) -> bool:
+    def upload(self, window: str, usage: dict[str, Any] | None, remarks: dict[str, str]) -> bool:
         """Returns whether it worked. What could not be stored goes with the next call."""
         try:
             if len(self._reports) >= _PART_REPORTS:
                 self._put({"reports": self._reports}, part_uri(self._uri, self._parts + 1))
                 self._parts, self._reports = self._parts + 1, []
             content = {"usage": usage, "parts": self._parts, "reports": self._reports, "hypertune": window}
-            self._put(content | (remarks or {}), self._uri)
+            self._put(content | remarks, self._uri)
         except (TrainerError, OSError) as error:
             print(f"submit-wrapper: {error}", file=sys.stderr)
             return False

@@ -27,13 +27,14 @@ def _private_file(beside: Path, *, as_pipe: bool) -> Pipe | PolledFile | None:
 
 class Relay:
     def __init__(self, listed: Collection[str] = ()) -> None:
-        """`listed` are the metrics that the wrapper reads by itself. It then must be that file's only writer."""
+        """`listed` are the config's `metrics`. If there are any, only the wrapper may write to Vertex's file."""
         tag = os.environ.get(environment.VERTEX_METRIC_TAG) or next(iter(listed), None)
         self.tally = Tally(tag)
         self.window = hypertune_format.Window(tag)
         self._listed = listed
         self._path = Path(os.environ.get(environment.VERTEX_METRIC_FILE) or _DEFAULT_FILE).absolute()
-        is_heard_already, wants_plain = self._path.is_fifo(), bool(os.environ.get(environment.PLAIN_METRIC_FILE))
+        is_heard_already = self._path.is_fifo()  # a local runner has put its own pipe there
+        wants_plain = bool(os.environ.get(environment.PLAIN_METRIC_FILE))
         steps_in = bool(listed) or not (is_heard_already or wants_plain)
         self._private = _private_file(self._path, as_pipe=not wants_plain) if steps_in else None
         # A program may name the usual file itself, and never look at the variable.
@@ -42,7 +43,8 @@ class Relay:
         self._has_warned = False
         self.variables = {environment.VERTEX_METRIC_FILE: str(self._private.path)} if self._private else {}
         if is_heard_already and listed:
-            self._pass_on([])  # the listener writes into a pipe that has no writer, which could split a line of ours
+            # Open it now: `Pipe` writes into a pipe that has no writer, which could split a line of ours.
+            self._pass_on([])
 
     def _pass_on(self, entries: list[Entry]) -> None:
         try:

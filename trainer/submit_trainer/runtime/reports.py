@@ -31,7 +31,7 @@ class Series:
         self._stride = 1
         self._has_restarted = False
         self._sample: list[_Point] = []
-        self._landmarks: dict[str, _Point] = {}
+        self._landmarks: dict[str, _Point] = {}  # "last" has the highest step, and "newest" arrived last
 
     def add(self, report: Report) -> None:
         point = _Point(report.step, report.time, self._count, report.value)
@@ -41,7 +41,9 @@ class Series:
             self._sample, self._stride = self._sample[::2], 2 * self._stride
         self._count += 1
         marks = self._landmarks
-        self._has_restarted |= self._count > 1 and point.step <= self._sample[0].step < marks["newest"].step
+        first_step = self._sample[0].step
+        if "newest" in marks and point.step <= first_step < marks["newest"].step:
+            self._has_restarted = True
         marks["newest"] = point
         marks["last"] = max(marks.get("last", point), point)
         if math.isfinite(point.value):

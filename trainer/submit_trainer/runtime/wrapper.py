@@ -63,23 +63,26 @@ class _Attendant:
             self._uploader.add(hypertune_format.reports_in(entries))
 
     def _upload(self) -> bool:
+        if not self._uploader:
+            return True
         reading = self._sampler.latest if self._sampler else None
-        figures, remarks = reading.figures() if reading else None, self._trial.remarks if self._trial else {}
-        return not self._uploader or self._uploader.upload(self._relay.window.text(), figures, remarks)
+        figures = reading.figures() if reading else None
+        remarks = self._trial.remarks if self._trial else {}
+        return self._uploader.upload(self._relay.window.text(), figures, remarks)
 
     def _attend(self) -> None:
         uploaded = time.monotonic()
         while not self._done.wait(_GATHER_SECONDS):
             if self._trial:
                 self._trial.metrics.read_some()
-                if self._trial.failure:  # so the rest of it would be paid for in vain
+                if self._trial.failure:  # it can get no value now, so running on would only cost money
                     os.kill(self._pid, signal.SIGKILL)
             self._gather()
             if time.monotonic() > uploaded + _UPLOAD_SECONDS:
                 self._upload()
                 uploaded = time.monotonic()
 
-    def pause(self) -> None:
+    def stop_gathering(self) -> None:
         self._done.set()
         self._thread.join()
 
@@ -91,7 +94,7 @@ class _Attendant:
         is_vertexs_trial = environment.trial() and environment.TRIAL not in os.environ  # our own loop warns by itself
         if is_vertexs_trial and (warning := self._relay.tally.series.step_warning):
             note(f"Warning: {warning}")
-        return self._upload() or self._upload()
+        return self._upload() or self._upload()  # a second try, since no later upload will make up for it
 
 
 def _copy(pipe: IO[bytes], stream: TextIO, ended: threading.Event, trial: "AdaptedTrial | None") -> None:
@@ -116,12 +119,16 @@ def _start(command: list[str], relay: Relay, trial: "AdaptedTrial | None") -> "s
     return subprocess.Popen(command, cwd=trial.working if trial else None, env=variables, stdout=output, stderr=errors)
 
 
-def _attend(child: "subprocess.Popen[bytes]", relay: Relay, trial: "AdaptedTrial | None", is_supervised: bool) -> int:
-    stopped_at = math.inf
+def _run_to_end(
+    child: "subprocess.Popen[bytes]", relay: Relay, trial: "AdaptedTrial | None", is_supervised: bool
+) -> int:
+    """Forwards signals and output until the program ends, stores its results, and returns the exit status."""
+    stopped_at = math.inf  # when the first signal to stop came
 
     def forward(number: int, _frame: object) -> None:
         nonlocal stopped_at
-        stopped_at = min(stopped_at, time.monotonic() if number in _STOPPING else math.inf)
+        if number in _STOPPING:
+            stopped_at = min(stopped_at, time.monotonic())
         if not is_supervised and child.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(child.pid, number)
@@ -139,20 +146,21 @@ def _attend(child: "subprocess.Popen[bytes]", relay: Relay, trial: "AdaptedTrial
     ended.set()
     for copier in copiers:
         copier.join()
-    attendant.pause()
+    attendant.stop_gathering()
     ended_at = time.monotonic()
 
     def is_out_of_time() -> bool:
         return time.monotonic() > max(stopped_at, ended_at) + _READING_SECONDS
 
-    has_ended_well = child.wait() == 0 if has_ended_well is None else has_ended_well
+    if has_ended_well is None:
+        has_ended_well = child.wait() == 0
     is_stored = trial is None or trial.finish(has_ended_well, is_out_of_time)
     is_stored &= attendant.finish()
     code = child.wait()
     if trial and trial.failure:
         print(f"submit-wrapper: {trial.failure}", file=sys.stderr)
         return 1 if stopped_at == math.inf else 128 + signal.SIGTERM
-    if not is_stored and code == 0:  # or an earlier report would pass for the last
+    if not is_stored and code == 0:  # as a success, it would be judged by an earlier report
         return progress.UPLOAD_FAILED
     return code if code >= 0 else 128 - code
 
@@ -181,4 +189,4 @@ def run(command: list[str]) -> int:
         except OSError as error:
             print(f"submit-wrapper: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
             return 127
-        return _attend(child, relay, trial, is_supervised)
+        return _run_to_end(child, relay, trial, is_supervised)

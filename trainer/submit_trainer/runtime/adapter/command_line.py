@@ -46,7 +46,7 @@ def take_apart(words: Sequence[str], instructions: Instructions) -> tuple[list[s
 
 
 def template_values(given: Mapping[str, Given], instructions: Instructions, words: Sequence[str]) -> Values:
-    is_papermill = "papermill" in map(os.path.basename, words)  # which takes "false" for a text, and so for true
+    is_papermill = "papermill" in map(os.path.basename, words)  # it needs False: "false" would be a text, and true
 
     def spelling(value: Given) -> str:
         return str(value.typed) if is_papermill and isinstance(value.typed, bool) else value.text
@@ -62,6 +62,13 @@ def _styled(name: str, value: Given, text: str | None, style: Sequence[str]) -> 
     return [templates.fill(word, {"name": name, "value": text}) for word in style]
 
 
+def _is_flag_and_value(first: str, second: str) -> bool:
+    """As in `--rate {{rate}}`."""
+    is_bare_flag = first.startswith("-") and "=" not in first
+    is_bare_value = not second.startswith("-") and "=" not in second
+    return is_bare_flag and is_bare_value
+
+
 def put_together(
     fixed: Sequence[str], given: Mapping[str, Given], values: Values, instructions: Instructions
 ) -> tuple[list[str], dict[str, str]]:
@@ -75,8 +82,8 @@ def put_together(
             line.append(word)
         elif not templates.lacks_a_value(word, values):
             line.append(templates.fill(word, values))
-        elif not word.startswith("-") and "=" not in word and line and line[-1].startswith("-") and "=" not in line[-1]:
-            line.pop()  # the flag that this was the value of
+        elif line and _is_flag_and_value(line[-1], word):
+            line.pop()  # this trial has no such parameter, so its flag goes too
     for name, value in given.items():
         line += _styled(name, value, values[name], instructions.styles.get(name, []))
     return line, variables

@@ -39,7 +39,10 @@ def _modified(path: Path) -> int | None:
 
 class OwnFolder:
     def __init__(self, source: Path, kept: Path, written: Sequence[str]) -> None:
-        """`written` are the patterns of the files that the program will write, which are never shared."""
+        """`written` are the patterns of the files that the program will write, which are never shared.
+
+        In the methods, `real` is a path in or around the source folder, and `mine` is its place in this trial's copy.
+        """
         self._source = source.resolve()
         self._kept = kept
         self._root = kept.with_name(kept.name + RUNNING_SUFFIX)
@@ -115,8 +118,9 @@ class OwnFolder:
         self.path.mkdir(parents=True)
         self._copy(self._source, self.path)
         named = self._named_beside.union(*map(_BESIDE.findall, arguments)) - {self._source.name}
-        for name in sorted(named) if self._source != self._top else ():
-            if os.path.exists(self._source.parent / name):
+        has_parent = self._source != self._top
+        for name in sorted(named):
+            if has_parent and os.path.exists(self._source.parent / name):
                 self._place(self._source.parent / name, self.path.parent / name)
         levels = len(self._source.relative_to(self._top).parts)
         for real, mine in zip(self._source.parents[:levels], self.path.parents, strict=False):

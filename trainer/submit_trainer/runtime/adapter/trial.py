@@ -57,6 +57,10 @@ class AdaptedTrial:
             moved = (own.path / path.relative_to(source) if path.is_relative_to(source) else path for path in entries)
             self.variables["PYTHONPATH"] = os.pathsep.join(map(str, moved))
 
+    def _is_in_a_read_only_folder(self) -> bool:
+        """As when the image's folder belongs to root, and the trial runs as another user. / is too much to copy."""
+        return not os.access(self.working, os.W_OK) and self.working != self.working.parent
+
     def _visible_folders(self) -> dict[str, Path]:
         by_template = {"{{" + name + "}}": self._folders.visible(name) for name in templates.FOLDER_VARIABLES}
         return {"": self.working} | {template: folder for template, folder in by_template.items() if folder}
@@ -79,8 +83,8 @@ class AdaptedTrial:
             name: settings | ({"file": templates.fill(settings["file"], values)} if "file" in settings else {})
             for name, settings in asked.metrics.items()
         }
-        if (outputs or files) and not os.access(self.working, os.W_OK) and self.working != self.working.parent:
-            self._kept_folder = self._kept_folder or str(self._scratch / "work")  # root's, in a trial that is not
+        if (outputs or files) and not self._kept_folder and self._is_in_a_read_only_folder():
+            self._kept_folder = str(self._scratch / "work")
         if self._kept_folder:
             written = [*outputs, *(settings["file"] for settings in metrics.values() if "file" in settings)]
             self._enter_own_folder(Path(self._kept_folder), [each for each in written if not os.path.isabs(each)], line)
@@ -98,7 +102,7 @@ class AdaptedTrial:
         return next((each.failure for each in self.metrics.sources if each.name == self._needed_metric), None)
 
     def _remark(self, kind: str, text: str, prefix: str) -> None:
-        """It may quote the program, and goes into the bucket."""
+        """Logs it and keeps it for the progress file. It may quote the program, so secrets are masked."""
         text = masked(text, filter(None, map(os.environ.get, self._instructions.secret_names)))
         self.remarks[kind] = "\n".join(line[:_LONGEST_QUOTE] if "  | " in line else line for line in text.split("\n"))
         emit(prefix + self.remarks[kind], **{kind: self.remarks[kind]})
@@ -106,7 +110,10 @@ class AdaptedTrial:
     def _doubts_about_metrics(self, has_ended_well: bool) -> list[str]:
         doubts: list[str] = []
         for source in self.metrics.sources:
-            doubts += filter(None, [source.doubt, None if source.name == self._needed_metric else source.failure])
+            if source.doubt:
+                doubts.append(source.doubt)
+            if source.failure and source.name != self._needed_metric:  # the needed one's failure fails the trial
+                doubts.append(source.failure)
             if source.count and source.unread and has_ended_well:
                 doubts.append(f"the last {source.name} is no number, so an earlier one counts:\n  | {source.unread}")
             if source.was_thinned:
