@@ -25,7 +25,7 @@ def _version(place: str) -> tuple[object, ...]:
 
 
 @contextlib.contextmanager
-def _turn(path: Path) -> Iterator[None]:
+def _locked(path: Path) -> Iterator[None]:
     """Trials that start together wait for the first to read the table."""
     with contextlib.ExitStack() as cleanup:
         with contextlib.suppress(OSError):  # then each reads it
@@ -51,8 +51,8 @@ def table(where: Locations, settings: TableSettings, peers: Peers, load: Callabl
     versions = [list(map(_version, places)) for places in (where.training, where.held_out)]
     key = hashlib.sha256(repr((versions, settings, peers.rank, peers.size)).encode()).hexdigest()
     path = Path(folder, f"{key[:32]}.table")
-    # With several machines in each, two trials could each hold a turn that the other waits for.
-    with _turn(path) if peers.size == 1 else contextlib.nullcontext():
+    # With several machines in each, two trials could each hold a lock that the other waits for.
+    with _locked(path) if peers.size == 1 else contextlib.nullcontext():
         if not all(peers.gather(path.exists())):
             loaded = load()
             if len(list(path.parent.glob("*.table"))) < _MOST_TABLES * peers.size:

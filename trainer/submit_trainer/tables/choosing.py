@@ -20,6 +20,7 @@ _LEAST_FLOAT32_STEPS = 2**-12  # a range below this share of its values' size ha
 
 
 def _origin(span: Span) -> float:
+    """What to subtract from values that are too close together, for their size, for float32 to tell apart."""
     size = max(-span.low, span.high)
     return span.low if 0 < span.high - span.low < size * _LEAST_FLOAT32_STEPS else 0.0
 

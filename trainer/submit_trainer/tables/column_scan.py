@@ -109,10 +109,12 @@ class ColumnScan:
         return "text"
 
     def _refuse_strays(self, name: str) -> None:
+        """A few typing errors must not turn a column of numbers or dates into categories."""
         tally = self.tallies[name]
         reader, count = max(tally.readable.items(), key=lambda item: item[1], default=("number", 0))
         are_codes = reader in _DECIMALS and not tally.has_words
-        if count < _MOSTLY * tally.filled or len(tally.distinct) <= _FEW_TEXTS or are_codes or reader in _LOOSE_READERS:
+        is_mostly_read = count >= _MOSTLY * tally.filled
+        if not is_mostly_read or len(tally.distinct) <= _FEW_TEXTS or are_codes or reader in _LOOSE_READERS:
             return
         kind = "numbers" if reader in _DECIMALS else "dates"
         raise InputError(
@@ -129,7 +131,7 @@ class ColumnScan:
 
     @cached_property
     def _table_mark(self) -> str | None:
-        """Once everything is read."""
+        """Cached, so ask for it only once every file is read."""
         return self._decimal_mark_of_table()
 
     def decimal_mark(self, name: str) -> str:

@@ -17,9 +17,9 @@ _LEAST_ROWS = 50
 _FEWEST_GROUPS = 20
 _MOST_HASHES = 50_000
 _MANY_DUPLICATES = 0.02
-# Rows that are neighbours in a telltale column differ in their labels by this share of what strangers do.
+# A column whose `_disorder` is below this gives the label away.
 _TELLTALE_FOR_CLASSES, _TELLTALE_FOR_NUMBERS = 0.05, 0.005
-_ALIKE_IN_A_GROUP = 0.5  # the same share, for the rows of one person or shop
+_ALIKE_IN_A_GROUP = 0.5  # the same, for a column that names a person or a shop
 _OWNERS = "account|client|customer|employee|item|member|order|passenger|patient|product|session|transaction|user"
 _ID_NAME = re.compile(rf"(?i:(^|[\W_])(({_OWNERS})?id|key|index|idx|uuid|no|nr|num|number|row)$)|[a-z](Id|ID)$")
 _GROUP_NAME = re.compile(rf"(?i:(^|[\W_])(({_OWNERS})?id|{_OWNERS}|subject)$)|[a-z](Id|ID)$")
@@ -54,7 +54,7 @@ def _duplicate_share(table: Table, peers: Peers) -> float:
 
 
 def _sample(table: Table) -> tuple[Floats, Floats]:
-    """An even one, in the files' order."""
+    """The features and labels of evenly spaced rows, in the files' order."""
     stride = 1 + table.rows // max(500, min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(table.titles)))
     return (
         np.concatenate([chunk.features[::stride] for chunk in table.chunks]),
@@ -63,20 +63,25 @@ def _sample(table: Table) -> tuple[Floats, Floats]:
 
 
 def _disorder(features: Floats, labels: Floats, *, are_classes: bool) -> list[float]:
-    """For each column, how much the labels of its neighbours differ, as a share of what those of strangers do."""
+    """For each column, how much the label changes from row to row once they are sorted by that column.
+
+    It is a share of the change between rows in random order: near 0 if the column gives the label away, near 1 if not.
+    """
 
     def difference(values: Floats) -> float:
         steps = np.diff(values.astype(np.float64))
         return float(np.count_nonzero(steps) if are_classes else np.square(steps).sum())
 
-    shuffled = np.random.default_rng(0).permutation(len(labels))  # or ties would keep a file sorted by its label
+    shuffled = np.random.default_rng(0).permutation(
+        len(labels)
+    )  # ties must not keep the order of a file sorted by label
     features, labels = features[shuffled], labels[shuffled]
     unavoidable = len(np.unique(labels)) - 1 if are_classes else 0
-    among_strangers = difference(labels) - unavoidable
-    if among_strangers < (20 if are_classes else 1e-30):
+    in_random_order = difference(labels) - unavoidable
+    if in_random_order < (20 if are_classes else 1e-30):
         return [1.0] * features.shape[1]
     in_order = (labels[np.argsort(column, kind="stable")] for column in features.T)
-    return [(difference(each) - unavoidable) / among_strangers for each in in_order]
+    return [(difference(each) - unavoidable) / in_random_order for each in in_order]
 
 
 def _ends_in_a_total(table: Table) -> bool:
@@ -178,10 +183,10 @@ def about(table: Table, settings: TableSettings, peers: Peers) -> Doubts:
     limit = _TELLTALE_FOR_CLASSES if encoding.classes else _TELLTALE_FOR_NUMBERS
     groups = [column.name for column, values in columns if _names_groups(column, values) and is_random]
     return Doubts(
-        [title for title, share in disorder.items() if share < limit and title not in times],
-        [column.name for column, values in columns if column.name not in times and _is_id(column, values, rows)],
-        times[0] if times and is_random else None,
-        duplicates,
-        next((name for name in groups if disorder.get(name, 1) < _ALIKE_IN_A_GROUP), None),
-        has_total,
+        telltales=[title for title, share in disorder.items() if share < limit and title not in times],
+        ids=[column.name for column, values in columns if column.name not in times and _is_id(column, values, rows)],
+        ordered_by=times[0] if times and is_random else None,
+        duplicate_share=duplicates,
+        grouped_by=next((name for name in groups if disorder.get(name, 1) < _ALIKE_IN_A_GROUP), None),
+        ends_in_a_total=has_total,
     )

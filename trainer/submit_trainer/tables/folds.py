@@ -16,14 +16,20 @@ _TREND_ROWS = 5000
 
 
 def runs(settings: TableSettings, *, has_validation_files: bool) -> list[list[Division]]:
+    """A run for each fold of a cross-validation, each with a division for each model of a bag."""
     if settings.time and settings.cv_folds > 1:  # each period judges a model of all those before it
         return [[Division(list(range(period)), [period])] for period in range(1, settings.cv_folds + 1)]
     every = list(range(settings.folds))
     is_set_apart = has_validation_files or settings.time
-    each = [Division([f for f in every if f != fold], [HELD_OUT if is_set_apart else fold]) for fold in every]
+
+    def leaving_out(fold: int) -> Division:
+        return Division([other for other in every if other != fold], [HELD_OUT if is_set_apart else fold])
+
     if settings.bag_folds > 1:
-        return [each]
-    return [[Division(every, [HELD_OUT])]] if is_set_apart else [[division] for division in each[: settings.cv_folds]]
+        return [[leaving_out(fold) for fold in every]]
+    if is_set_apart:
+        return [[Division(every, [HELD_OUT])]]
+    return [[leaving_out(fold)] for fold in every[: settings.cv_folds]]
 
 
 def group_keys(column: Any) -> Numbers:
@@ -53,7 +59,9 @@ def by_group(keys: Sequence[Numbers], settings: TableSettings, peers: Peers) -> 
     random = np.random.default_rng(settings.seed)
     turns = random.permutation(folds).astype(np.uint8)
     fold_of = np.empty(len(groups), np.uint8)
-    fold_of[np.lexsort((random.random(len(groups)), -sizes))] = np.resize(np.append(turns, turns[::-1]), len(groups))
+    largest_first = np.lexsort((random.random(len(groups)), -sizes))  # ties fall at random
+    to_and_fro = np.append(turns, turns[::-1])
+    fold_of[largest_first] = np.resize(to_and_fro, len(groups))
     return [fold_of[np.searchsorted(groups, part)] for part in keys]
 
 

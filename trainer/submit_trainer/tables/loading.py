@@ -92,7 +92,8 @@ class _Loader:
             start, where = part.first_row, part.file.path.name
             for batch in part.file.batches():
                 labels = encoding.label.read(batch)
-                span = slice(start, start := start + len(labels))
+                span = slice(start, start + len(labels))
+                start = span.stop
                 mask = keep[span] & ~np.isnan(labels)
                 chunk = Chunk(
                     encoding.matrix(batch, may_lack_columns=True)[mask],
@@ -139,16 +140,16 @@ class _Loader:
         if not all(self._peers.gather(bool(chunks))):
             raise InputError("a machine's files have no rows. Remove the empty files, or use fewer workers.")
         return Table(
-            chunks,
-            encoding.to_json(),
-            [column.title for column in encoding.features],
-            class_names(encoding.label),
-            folds.runs(self._settings, has_validation_files=bool(self._where.held_out)),
-            held_out,
-            len(self._where.held_out),
-            doubts.fingerprint(chunks, self._peers),
-            list(dict.fromkeys(self.scan.notes)),
-            folds.trends(chunks, keys, self._peers) if self._time else [],
+            chunks=chunks,
+            encoding=encoding.to_json(),
+            titles=[column.title for column in encoding.features],
+            class_names=class_names(encoding.label),
+            runs=folds.runs(self._settings, has_validation_files=bool(self._where.held_out)),
+            held_out=held_out,
+            held_out_files=len(self._where.held_out),
+            fingerprint=doubts.fingerprint(chunks, self._peers),
+            notes=list(dict.fromkeys(self.scan.notes)),
+            trends=folds.trends(chunks, keys, self._peers) if self._time else [],
         )
 
 

@@ -33,18 +33,18 @@ class TableSettings:
     def of(cls, options: Options, metric: str | None) -> "TableSettings":
         kind, _, column = (options.split or "").partition(":")
         return cls(
-            options.label,
-            options.task,
-            metric,
-            _names(options.ignore_columns),
-            _names(options.categorical_columns),
-            options.weight_column,
-            column if kind == "time" else None,
-            column if kind == "group" else None,
-            options.cv_folds,
-            options.bag_folds or 1,
-            options.seed,
-            options.sample,
+            label=options.label,
+            task=options.task,
+            metric=metric,
+            ignored=_names(options.ignore_columns),
+            categorical=_names(options.categorical_columns),
+            weight=options.weight_column,
+            time=column if kind == "time" else None,
+            group=column if kind == "group" else None,
+            cv_folds=options.cv_folds,
+            bag_folds=options.bag_folds or 1,
+            seed=options.seed,
+            sample=options.sample,
         )
 
     @property

@@ -14,6 +14,7 @@ from submit_trainer.tables.encoding import Column
 
 MAX_CATEGORIES = 20_000
 _FEW_NUMBERS = 1000
+_TYPED = ""  # in `Tally.spans`, for the values of a typed file, which need no reader
 _CODE = r"^[A-Za-z]{1,3}[-.]?\d[\w.]*$"  # V45, E849.0
 
 
@@ -60,7 +61,7 @@ class Tally:
     has_text: bool = False
     has_words: bool = False  # text that is neither a number nor a code
     typed_reader: str = "number"
-    spans: dict[str, Span] = field(default_factory=dict)  # by reader; typed values are under ""
+    spans: dict[str, Span] = field(default_factory=dict)  # by reader
     unusable_type: str | None = None
 
     def add(self, column: Any, where: str, first_row: int) -> None:
@@ -74,7 +75,7 @@ class Tally:
 
     def _add_typed(self, column: Any) -> None:
         self.typed_reader = cells.reader_of_type(column)
-        numbers, span = cells.native(column, self.typed_reader), self.spans.setdefault("", Span())
+        numbers, span = cells.native(column, self.typed_reader), self.spans.setdefault(_TYPED, Span())
         span.add(numbers, self.typed_reader)
         self.filled += len(column) - numbers.null_count - pc.is_nan(numbers).true_count
         if self.has_many_numbers or not (self.keeps_values or span.is_whole):
@@ -105,9 +106,11 @@ class Tally:
 
         are_numbers = cells.plain_numbers(values) is not None
         for name, reader in cells.READERS.items():
-            if self.filled > 1000 and self.readable[name] < self.filled / 2:
+            is_hopeless = self.filled > 1000 and self.readable[name] < self.filled / 2
+            if is_hopeless:
                 continue
-            if are_numbers and name != "number" and (name in self.first_unreadable or name != "decimal comma"):
+            may_read_numbers = name == "number" or (name == "decimal comma" and name not in self.first_unreadable)
+            if are_numbers and not may_read_numbers:
                 remember(name, values[0])
                 continue
             numbers = reader(values)
@@ -132,14 +135,14 @@ class Tally:
         self.blanks |= other.blanks
         self.has_text |= other.has_text
         self.has_words |= other.has_words
-        self.typed_reader = other.typed_reader if "" in other.spans else self.typed_reader
+        self.typed_reader = other.typed_reader if _TYPED in other.spans else self.typed_reader
         self.unusable_type = self.unusable_type or other.unusable_type
         for reader, span in other.spans.items():
             self.spans.setdefault(reader, Span()).merge(span)
 
     def span(self, reader: str) -> Span:
         whole = Span()
-        for name in ("", reader):
+        for name in (_TYPED, reader):
             whole.merge(self.spans.get(name, Span()))
         return whole
 
@@ -153,10 +156,16 @@ class Tally:
         return sorted(value for value in {*read, *typed} if math.isfinite(value))
 
     def categories(self) -> list[str]:
-        """Some spellings of a missing value are real here: NA among capitals such as EU, and - where there is a +."""
-        is_code = {"NA": all(str(value).isupper() for value in self.distinct), "-": "+" in self.distinct}
-        real = {blank for blank in self.blanks if is_code.get(blank) or blank.lower() in missing.ABSENT_WORDS}
-        return Column.distinct_text(self.distinct | real)
+        """Its distinct texts, with those that look like a missing value but are categories in this column."""
+        return Column.distinct_text(self.distinct | set(filter(self._is_a_category, self.blanks)))
+
+    def _is_a_category(self, blank: str) -> bool:
+        if blank == "NA":  # North America, if the other values are codes such as EU
+            return all(str(value).isupper() for value in self.distinct)
+        if blank == "-":  # a sign, if the column has a + too
+            return "+" in self.distinct
+        return blank.lower() in missing.ABSENT_WORDS
 
     def complete_readers(self) -> list[str]:
+        """Those that could read every cell."""
         return [name for name in cells.READERS if self.readable[name] and name not in self.first_unreadable]

@@ -71,7 +71,7 @@ class Metric:
         print(f"step {step}: {self.tag} = {value:.5f}", flush=True)
 
     def report_last(self, step: int, value: float, others: Mapping[str, float]) -> None:
-        """The metric itself comes first of all, as a run with no search follows the first name that it hears."""
+        """Reports the other scores too. The metric must be the first name ever heard: a single run follows that one."""
         is_first = not self._has_reported
         if is_first:
             self.report(step, value)

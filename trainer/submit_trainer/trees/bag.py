@@ -17,7 +17,7 @@ _Result = TypeVar("_Result")
 
 
 def share_held_out_rows(divisions: Sequence[Division]) -> bool:
-    """Then the models' average is judged. Otherwise each row is judged by the one model that never saw it."""
+    """If the models do, their average is judged. Otherwise each row is judged by the one model that never saw it."""
     return all(division.judging == divisions[0].judging for division in divisions)
 
 

@@ -34,6 +34,10 @@ class Workers:
         self.last_heard = time.monotonic()
         return values
 
+    def check_in(self) -> None:
+        """Hears from every machine, so that `_watch` knows that they are alive."""
+        self.gather(None)
+
     def total(self, *numbers: float) -> list[float]:
         return [float(total) for total in np.sum(self.gather(numbers), axis=0)]
 

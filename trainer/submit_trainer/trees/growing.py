@@ -51,18 +51,19 @@ class Training:
         self.bag: Bag | None = None  # the latest
 
     def _bag(self, divisions: list[Division], *, is_last: bool) -> Bag:
-        table, self.bag = self._table, None  # or two bags' matrices would be in memory at once
+        table = self._table
+        self.bag = None  # frees the last bag's matrices before the next one's are made
         work = Assignment(
-            self._options,
-            len(table.class_names),
-            self.feature_types,
-            Split(table.chunks, _EVERY_FOLD),
-            self._judge.weighting,
-            Split(table.chunks, []).features(),
-            self._steps,
-            self._options.seed,
-            environment.threads(),
-            self._gpu,
+            options=self._options,
+            classes=len(table.class_names),
+            feature_types=self.feature_types,
+            training=Split(table.chunks, _EVERY_FOLD),
+            weighting=self._judge.weighting,
+            judging=Split(table.chunks, []).features(),  # none yet: the bag gives each model its own
+            steps=self._steps,
+            seed=self._options.seed,
+            threads=environment.threads(),
+            gpu=self._gpu,
         )
         self.bag = Bag(self._make, work, divisions, may_use_threads=self._workers.size == 1 and not self._gpu)
         if is_last:
@@ -71,7 +72,7 @@ class Training:
 
     def _grow(self, bag: Bag, steps: int) -> None:
         for grown in bag.grow(steps):
-            self._workers.total(0)  # tells the watchdog that every machine is alive
+            self._workers.check_in()
             self._pace.done(self._steps_before + grown)
 
     def run(self, divisions: list[Division], report: Callable[[int, float], None] | None) -> Grown:
@@ -81,27 +82,27 @@ class Training:
         reports = _report_steps(self._steps, has_patience=bool(patience))
         stride = min(patience, _ROUNDS_BETWEEN_CHECKS) if patience else self._steps
         least_loss = loss_to_beat = math.inf
-        last_gain, best = 0, None
+        last_gain, best_step, best = 0, 0, None
         for step in sorted({*reports, *range(stride, self._steps, stride), self._steps}):
             self._grow(bag, step)
             own = bag.outcome(judge.rule)
-            loss = judge.loss(own) if patience else -step
+            loss = judge.loss(own) if patience else -step  # with no patience, the latest step is the best
             if best is None or loss < least_loss:
-                least_loss, best = loss, (step, own)
+                least_loss, best_step, best = loss, step, own
             if loss < loss_to_beat:
                 loss_to_beat, last_gain = loss - abs(loss) * _LEAST_GAIN, step
             if patience and step - last_gain >= patience:
-                print(f"No gain in {step - last_gain} rounds, so the first {best[0]} are kept.")
+                print(f"No gain in {step - last_gain} rounds, so the first {best_step} are kept.")
                 break
             if report and step in reports:
-                report(step, judge.score(best[1]))
+                report(step, judge.score(best))
         assert best
         self._steps_before += self._steps
-        self._most_kept = max(self._most_kept, best[0])
-        return Grown(best[0], step, judge.whole(best[1]))
+        self._most_kept = max(self._most_kept, best_step)
+        return Grown(best_step, step, judge.whole(best))
 
     def on_all_rows(self) -> int:
-        """For as many steps as any fold kept, which it returns. A bag's models then differ only in their seeds."""
+        """Trains for the most steps that any fold kept, and returns that count. A bag's models differ only in seed."""
         steps = self._most_kept
         bag = self._bag([Division(_EVERY_FOLD, [])] * len(self._table.runs[-1]), is_last=True)
         for step in sorted({*_report_steps(steps, has_patience=False), steps}):

@@ -71,15 +71,17 @@ class Judge:
             self.weighting = replace(self.weighting, of_classes=balance.astype(np.float32))
 
     def whole(self, own: Outcome) -> Outcome:
+        """This machine's outcome, joined with those of the others."""
         outcome = Outcome.joined(self._workers.gather(replace(own)))  # a copy has no cached arrays to send
         return outcome.with_best_threshold() if self.chooses_threshold else outcome
 
     def _averaged(self, own: Outcome, metric: str) -> float:
-        """With no need to send the rows around."""
+        """The score of all the machines' rows, from each machine's own score, so that no rows are sent."""
         if self._workers.size == 1:
             return own.score(metric)
         power, weight = _POWERS_THAT_AVERAGE[metric], float(own.weights.sum())
-        total, weight = self._workers.total(weight and own.score(metric) ** power * weight, weight)
+        own_total = own.score(metric) ** power * weight if weight else 0.0
+        total, weight = self._workers.total(own_total, weight)
         return float((total / weight) ** (1 / power)) if weight else math.nan
 
     def score(self, own: Outcome) -> float:

@@ -53,7 +53,8 @@ def _read_table(options: Options, settings: TableSettings, workers: Workers, scr
 
 
 def _means(folds: list[Scores]) -> Scores:
-    return {name: statistics.fmean(fold[name] for fold in folds) for name in folds[0] if all(name in f for f in folds)}
+    in_every_fold = [name for name in folds[0] if all(name in fold for fold in folds)]
+    return {name: statistics.fmean(fold[name] for fold in folds) for name in in_every_fold}
 
 
 def _cross_validate(
@@ -63,11 +64,11 @@ def _cross_validate(
     report = metric.report if metric else lambda step, value: None
     folds: list[Scores] = []
     for divisions in table.runs:
-        if folds:  # by fold, since trees restart in each and trials must compare
+        if folds:  # the step is the number of folds done, since the trees start again in each
             report(len(folds), _means(folds)[judge.metric])
         grown = training.run(divisions, report if len(table.runs) == 1 else None)
         if not math.isfinite(score := judge.defined(grown.outcome)):
-            report(grown.last_step, score)  # which says that it diverged
+            report(grown.last_step, score)  # raises the error that says that training diverged
         baseline = grown.outcome.baselines()[judge.metric]
         folds.append({f"baseline_{judge.metric}": baseline} | grown.outcome.scores())
     return grown, folds
