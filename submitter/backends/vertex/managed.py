@@ -8,19 +8,23 @@ from typing import Any
 
 from submitter import clock
 from submitter.backends.vertex import belongings, creation, endings, managed_state, preparation
+from submitter.backends.vertex.managed_record import ManagedRecord
 from submitter.backends.vertex.self_running import SelfRunningBackend
 from submitter.errors import InputError, SubmitError
 from submitter.formats import prices
 from submitter.formats.request import place_labels, render
 from submitter.google import jobs, logs
 from submitter.google.calls import ServiceError, patiently
+from submitter.history.store import Store
 from submitter.job import cost, moving, remainder
 from submitter.job.log_line import LogLine
 from submitter.job.state import Run, Trial
 from submitter.job.wire import RUN_LABEL
+from submitter.listener import Listener
 from submitter.safe_text import masked, present_secrets
 
 _CANCEL_WAIT = 20
+_LATE_CAUSE_SECONDS = 300  # that a failed job is read again for, as Vertex sets its text about a minute after the end
 
 
 def _how_to_check(run: Run) -> str:
@@ -37,48 +41,17 @@ def _labels(run: Run) -> dict[str, str]:
 
 
 class ManagedBackend(SelfRunningBackend):
-    # The record
-
-    def _keep(self, run: Run, *, is_news: bool = True) -> None:
-        self._store.save(run, *run.trials)
-        # Vertex quotes the program's last words, and only a shell that has the secrets can mask them.
-        can_mask = len(present_secrets(run.job.secret_env)) == len(run.job.secret_env)
-        if is_news and run.record_root and can_mask:
-            self.records(run).publish(run)
-
-    def _is_cancel_requested(self, run: Run) -> bool:
-        if (is_asked_here := self._store.is_cancel_requested(run.id)) or not run.record_root:
-            return is_asked_here
-        try:
-            return self.records(run).bucket(attempts=2).is_cancel_requested(run.id)
-        except ServiceError:
-            if moving.can_move(run):  # a job that somebody has cancelled must not start again elsewhere
-                raise
-            return False
-
-    def _request_cancel(self, run: Run) -> None:
-        self._store.request_cancel(run.id)
-        if run.record_root:
-            with contextlib.suppress(ServiceError):  # others may then take the cancel for a timeout
-                self.records(run).hurried().request_cancel(run.id)
-
-    def _as_others_have_it(self, run: Run) -> Run:
-        """Another process, here or elsewhere, may be moving it, or have moved it."""
-        if not moving.can_move(run):
-            return run
-        own = self._store.look_for(run.id)
-        stored = self.records(run).read(run.id) if run.record_root else own
-        if stored and stored.place > run.place and not stored.extensions:
-            return self.records(run).later_of(own, stored) if run.record_root else stored
-        run.leaving = run.leaving or (stored.leaving if stored and stored.place == run.place else None)
-        return run
+    def __init__(self, store: Store, listener: Listener) -> None:
+        super().__init__(store, listener)
+        self._record = ManagedRecord(store, self.records)
 
     def take_in(self, run: Run, remote: Any, *, explain_wait: bool = False) -> Run:
+        """Bring the run up to date with its job on Vertex, and store what has changed."""
         before, we_cancelled = copy.deepcopy(run), False
         if jobs.has_ended(remote) and (jobs.state_of(remote) == "CANCELLED" or moving.can_move(run)):
-            if (later := self._as_others_have_it(run)).place != run.place:
-                return self._as_it_is(later, explain_wait=explain_wait)
-            we_cancelled = self._is_cancel_requested(run)  # Vertex reports a cancel and a timeout alike
+            if (later := self._record.with_moves_by_others(run)).place != run.place:
+                return self._up_to_date(later, explain_wait=explain_wait)
+            we_cancelled = self._record.is_cancel_requested(run)  # Vertex reports a cancel and a timeout alike
         managed_state.update(run, remote, clock.now(), we_cancelled=we_cancelled)
         managed_state.hold_for_a_move(run, remote, clock.now(), we_cancelled=we_cancelled)
         if explain_wait and not jobs.has_ended(remote):
@@ -87,7 +60,7 @@ class ManagedBackend(SelfRunningBackend):
         for holder in holders:
             holder.reason = holder.reason and masked(holder.reason, present_secrets(run.job.secret_env))
         if run != before:
-            self._keep(run, is_news=run.finished or run.resource != before.resource)
+            self._record.keep(run, is_news=run.finished or run.resource != before.resource)
         return run
 
     # Starting a Vertex job
@@ -122,10 +95,10 @@ class ManagedBackend(SelfRunningBackend):
         except creation.Refused as refusal:
             if isinstance(refusal, creation.NoQuota) and moving.can_move(run):
                 run.state, run.reason, run.leaving = "interrupted", refusal.refusal, refusal.refusal
-                self._keep(run)
+                self._record.keep(run)
                 return self._moved(run)
             run.state, run.reason, run.ended = "failed", str(refusal), clock.now()
-            self._keep(run)
+            self._record.keep(run)
             raise
         except jobs.OutcomeUnknown as error:
             doubt = "Vertex may have created the job all the same, so it was not sent again."
@@ -134,7 +107,7 @@ class ManagedBackend(SelfRunningBackend):
             if not run.finished:
                 self._listener.note(f"The job may have been created. {_how_to_check(run)}")
             raise
-        return self.cancel(run) if run.earlier_jobs and self._is_cancel_requested(run) else run
+        return self.cancel(run) if run.earlier_jobs and self._record.is_cancel_requested(run) else run
 
     # Moving it
 
@@ -144,23 +117,8 @@ class ManagedBackend(SelfRunningBackend):
         job = run.placed_job.model_copy(update={"budget_usd": remainder.usd_left(run, clock.now())})
         return cost.trial_timeout(job, cost.rate(job, prices.load()))
 
-    def _claim(self, run: Run, place: int) -> bool:
-        """Store it, unless it has ended or left that placement."""
-
-        def is_still_there(stored: Run) -> bool:
-            return stored.place == place and not stored.finished
-
-        if run.record_root and not self.records(run).bucket().save_if(run, is_still_there):
-            if self.records(run).read(run.id):
-                return False
-            self.records(run).bucket().save(run, *run.trials)  # a rule of the bucket has removed it
-        if not run.record_root and not is_still_there(self._store.get(run.id)):
-            return False
-        self._store.save(run, *run.trials)
-        return True
-
     def _mark_as_leaving(self, run: Run, reason: str) -> bool:
-        is_marked = self._claim(replace(run, leaving=reason), run.place)
+        is_marked = self._record.save_if_still_in(replace(run, leaving=reason), run.place)
         run.leaving = reason if is_marked else None
         return is_marked
 
@@ -173,10 +131,11 @@ class ManagedBackend(SelfRunningBackend):
         with contextlib.ExitStack() as cleanup:
             if lease := self._store.acquire(run.id):
                 cleanup.callback(lease.release)
-            is_ours = lease and self._claim(replace(moved, trials=list(map(moving.voided, run.trials))), run.place)
-        if not is_ours:
+            without_old_trials = replace(moved, trials=list(map(moving.voided, run.trials)))
+            is_ours_to_start = lease and self._record.save_if_still_in(without_old_trials, run.place)
+        if not is_ours_to_start:
             clock.sleep(1)
-            return self._look(self._as_others_have_it(run))
+            return self._look(self._record.with_moves_by_others(run))
         self._listener.note(news)
         if run.job.search:  # whose new trials have the old ones' numbers, and other parameters
             belongings.set_trials_aside(google, run, moved.place)
@@ -193,33 +152,33 @@ class ManagedBackend(SelfRunningBackend):
         until = asked + 2 * jobs.LISTING_SECONDS if wait else 0
         return jobs.await_listed(self.connect(run), jobs.TUNING if run.job.search else jobs.CUSTOM, _labels(run), until)
 
-    def _found(self, run: Run) -> Run:
+    def _with_its_job(self, run: Run) -> Run:
         """The run with its job on Vertex, which a cut-off submission may have to wait for."""
         if run.resource or run.finished or run.leaving:
             return run
         if (remote := self._locate(run, wait=True)) is not None:
             return self.take_in(run, remote)
-        if (later := self._as_others_have_it(run)).place != run.place or later.leaving:
-            return self._found(self._as_it_is(later))
+        if (later := self._record.with_moves_by_others(run)).place != run.place or later.leaving:
+            return self._with_its_job(self._up_to_date(later))
         raise SubmitError(
             f"Vertex lists no job for {run.id}, so its submission probably never arrived. {_how_to_check(run)}"
         )
 
     def _without_a_job(self, run: Run) -> Run:
-        if (later := self._as_others_have_it(run)).place != run.place:
-            return self._as_it_is(later)
+        if (later := self._record.with_moves_by_others(run)).place != run.place:
+            return self._up_to_date(later)
         if not run.leaving:
             run.reason = f"Vertex lists no such job so far. {_how_to_check(run)}"
-        elif self._is_cancel_requested(run):
+        elif self._record.is_cancel_requested(run):
             run.state, run.reason, run.leaving, run.ended = "cancelled", None, None, clock.now()
-            self._keep(run)
+            self._record.keep(run)
         else:
             run.state = "interrupted"
         return run
 
-    def _as_it_is(self, run: Run, *, explain_wait: bool = False) -> Run:
-        # Vertex sets a failure's text about a minute after the end.
-        if run.finished and not (run.resource and run.state == "failed" and clock.now() < (run.ended or 0) + 300):
+    def _up_to_date(self, run: Run, *, explain_wait: bool = False) -> Run:
+        has_just_failed = run.state == "failed" and clock.now() < (run.ended or 0) + _LATE_CAUSE_SECONDS
+        if run.finished and not (run.resource and has_just_failed):
             return run
         if (remote := self._locate(run, wait=False)) is not None:
             return self.take_in(run, remote, explain_wait=explain_wait)
@@ -227,29 +186,32 @@ class ManagedBackend(SelfRunningBackend):
             return self._without_a_job(run)
         if not run.finished:
             run.state, run.reason, run.ended = "failed", "the job was deleted from Vertex.", clock.now()
-            self._keep(run)
+            self._record.keep(run)
         return run
 
     def _look(self, run: Run) -> Run:
-        return self._found(self._as_it_is(run, explain_wait=True))
+        return self._with_its_job(self._up_to_date(run, explain_wait=True))
+
+    def _add_logged_figures(self, run: Run) -> None:
+        try:
+            numbers = [trial.id for trial in run.trials]
+            figures, is_all = logs.newest_figures(self.connect(run), numbers, self._sources(run), run.created)
+        except ServiceError as error:
+            self._listener.note(f"Usage is not shown: {error}")
+            return
+        for trial in run.trials:
+            managed_state.add_figures(trial, figures[trial.id])
+        run.usage_is_final = is_all and run.ended is not None and clock.now() > run.ended + logs.LATE_SECONDS
+        self._record.keep(run, is_news=run.finished)
 
     def refresh(self, run: Run, *, usage: bool = False) -> Run:
-        run = self._as_it_is(run, explain_wait=usage)
+        run = self._up_to_date(run, explain_wait=usage)
         if usage and run.resource and run.trials and not run.usage_is_final:
-            try:
-                numbers = [trial.id for trial in run.trials]
-                figures, is_all = logs.newest_figures(self.connect(run), numbers, self._sources(run), run.created)
-            except ServiceError as error:
-                self._listener.note(f"Usage is not shown: {error}")
-            else:
-                for trial in run.trials:
-                    managed_state.add_figures(trial, figures[trial.id])
-                run.usage_is_final = is_all and run.ended is not None and clock.now() > run.ended + logs.LATE_SECONDS
-                self._keep(run, is_news=run.finished)
+            self._add_logged_figures(run)
         return run
 
     def follow(self, run: Run) -> Run:
-        run = self._found(run)
+        run = self._with_its_job(run)
         for pause in clock.lengthening(0.5, 15):
             self._listener.update(run := self._keep_moving(run))
             awaits_cause = run.reason == endings.NO_CAUSE and clock.now() < (run.ended or 0) + endings.CAUSE_SECONDS
@@ -260,43 +222,49 @@ class ManagedBackend(SelfRunningBackend):
         return self.refresh(run, usage=not run.job.search or bool(run.job.metrics))
 
     def detach(self, run: Run) -> Run:
-        return self._await_its_machine(self._found(run))
+        return self._await_its_machine(self._with_its_job(run))
 
     def _sources(self, run: Run) -> logs.Sources:
         numbers = {run.resource.rpartition("/")[2]: None if run.job.search else 1} if run.resource else {}
         return logs.Sources(numbers, run.ended if run.resource else 0.0)
 
     def logs(self, run: Run, *, follow: bool) -> Iterator[LogLine]:
-        run, last_under_way = self._found(self._as_it_is(run) if moving.can_move(run) else run), 0.0
+        run = self._with_its_job(self._up_to_date(run) if moving.can_move(run) else run)
+        last_under_way = 0.0
 
         def look() -> logs.Sources:
             nonlocal run, last_under_way
             if follow:
-                run = patiently(lambda: self._found(self.refresh(run)), self._listener.note)
-            own, is_held = self._sources(run), run.state == "interrupted"
-            last_under_way = last_under_way if is_held else clock.now()  # a waiting submit soon moves it on
-            return logs.Sources(run.earlier_jobs | dict(own.jobs), last_under_way if is_held else own.ended)
+                run = patiently(lambda: self._with_its_job(self.refresh(run)), self._listener.note)
+            current = self._sources(run)
+            if run.state == "interrupted":  # a waiting submit may soon move it on, so the log stays open for a while
+                ended: float | None = last_under_way
+            else:
+                ended, last_under_way = current.ended, clock.now()
+            return logs.Sources(run.earlier_jobs | dict(current.jobs), ended)
 
         return logs.Follower(self.connect(run), run.created, self._listener.note).lines(look, follow=follow)
 
     def cancel(self, run: Run) -> Run:
         if moving.can_move(run):  # first, as whoever waits for it would otherwise start it again elsewhere
-            self._request_cancel(run)
-        deadline, heard = clock.now() + _CANCEL_WAIT, None
+            self._record.request_cancel(run)
+        deadline = clock.now() + _CANCEL_WAIT
+        seen_ending = None  # the name of the Vertex job that was last seen to be ending; a move starts another
         for pause in clock.lengthening(0.3, 5):
-            if not (name := (run := self._found(run)).resource):
+            run = self._with_its_job(run)
+            if not (name := run.resource):
                 return self.refresh(run)
             google = self.connect(run)
-            is_accepted = heard != name and jobs.cancel(google, name)
+            is_accepted = seen_ending != name and jobs.cancel(google, name)
             remote = jobs.get(google, name)
-            heard = name if jobs.is_ending(remote) else None
-            if is_accepted and heard:
-                self._request_cancel(run)
+            seen_ending = name if jobs.is_ending(remote) else None
+            if is_accepted and seen_ending:
+                self._record.request_cancel(run)
             run = self.refresh(run) if remote is None else self.take_in(run, remote)
             if run.finished or (clock.now() > deadline and run.resource == name):
                 break
             clock.sleep(pause)
-        if not heard and not run.finished:
+        if not seen_ending and not run.finished:
             raise SubmitError(
                 f"Vertex does not show {run.id} as being cancelled, so it may still be running. Try again, or use "
                 f"the console:\n  {jobs.console_link(str(name), google.project)}"
