@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from submitter import clock
-from submitter.errors import InputError, Overtaken, SubmitError
+from submitter.backends import carrying_on
+from submitter.errors import Overtaken, SubmitError
 from submitter.history.store import JobStore, Lease, Store
 from submitter.job.model import Job
 from submitter.job.state import Run
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
 
 _CANCEL_WAIT = 600  # for a supervisor that is acting on a cancel
 _GRACE_SECONDS = 15  # that it has for ending its trials gently
-_HALT_PAUSE = 10
-_LEAVING_SECONDS = 5
+_HALT_PAUSE = 10  # between a cancel's own tries at ending the machines
+_LEAVING_SECONDS = 5  # that the supervisor which ended a job may take to release its lease
 
 
 class SupervisedBackend(ABC):
@@ -68,8 +69,7 @@ class SupervisedBackend(ABC):
     def _check_resumable(self, run: Run) -> None:
         if self._store_of(run).is_cancel_requested(run.id):
             return
-        if run.unknown_keys:
-            raise InputError(f"{run.id} uses {run.unknown_keys[0]}, which a later version of submit added. Upgrade.")
+        carrying_on.check_keys_are_known(run)
         read_secrets(run.job.secret_env)
 
     def _lease(self, run: Run) -> Lease | None:
@@ -90,7 +90,9 @@ class SupervisedBackend(ABC):
 
     def reopen(self, before: Run, longer: Run) -> Run:
         run = self.prepared_again(before, longer)
-        store, lease = self._store_of(run), self._await_lease(run)
+        store = self._store_of(run)
+        refusal = f"another process runs {run.id}, so nothing was changed."
+        lease = carrying_on.await_lease(lambda: self._lease(run), seconds=_LEAVING_SECONDS, pause=0.1, refusal=refusal)
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(lease.release)
             stored = store.get(run.id)
@@ -102,15 +104,6 @@ class SupervisedBackend(ABC):
             cleanup.pop_all()
         self._held[run.id] = lease
         return run
-
-    def _await_lease(self, run: Run) -> Lease:
-        """The supervisor that ended the job may still be leaving."""
-        deadline = clock.now() + _LEAVING_SECONDS
-        while (lease := self._lease(run)) is None:
-            if clock.now() > deadline:
-                raise SubmitError(f"another process runs {run.id}, so nothing was changed.")
-            clock.sleep(0.1)
-        return lease
 
     def _plan(self, run: Run, cleanup: contextlib.ExitStack) -> "Plan":
         from submitter.search.plans import SinglePlan

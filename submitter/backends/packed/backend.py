@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from submitter import clock
+from submitter.backends import carrying_on
 from submitter.backends.packed import account
 from submitter.backends.vertex import belongings, creation, preparation, reopening
 from submitter.backends.vertex.self_running import SelfRunningBackend
-from submitter.errors import InputError, SubmitError
+from submitter.errors import SubmitError
 from submitter.formats import prices
 from submitter.formats.request import render_packed, rental_labels
 from submitter.google import jobs, logs
@@ -46,6 +47,13 @@ def next_rental(run: Run) -> Rental:
 def _belongs_to(remote: Any, run: Run) -> bool:
     """A schedule's firing is sent before its run has an id."""
     return bool(remote.labels.get(RUN_LABEL, ids.derived_id(run.name, remote.name)) == run.id)
+
+
+def _take_lease(run: Run, bucket: BucketRecord) -> Lease:
+    """That of a primary which died with its machine has to run out first."""
+    refusal = f"another process holds {run.id}. `submit status` shows whether it runs again."
+    seconds = 2 * bucket_lease.SECONDS
+    return carrying_on.await_lease(lambda: bucket.acquire(run.id), seconds=seconds, pause=2, refusal=refusal)
 
 
 class PackedBackend(SelfRunningBackend):
@@ -120,24 +128,15 @@ class PackedBackend(SelfRunningBackend):
         (bucket := self.records(run).bucket()).save(run)
         return self._create(run, bucket)
 
-    def _await_lease(self, run: Run, bucket: BucketRecord) -> Lease:
-        deadline = clock.now() + 2 * bucket_lease.SECONDS
-        while (lease := bucket.acquire(run.id)) is None:
-            if clock.now() > deadline:
-                raise SubmitError(f"another process holds {run.id}. `submit status` shows whether it runs again.")
-            clock.sleep(2)
-        return lease
-
     def _resume(self, seen: Run) -> Run:
-        if seen.unknown_keys:
-            raise InputError(f"{seen.id} uses {seen.unknown_keys[0]}, which a later version of submit added. Upgrade.")
+        carrying_on.check_keys_are_known(seen)
         preparation.resolved(seen)  # its secrets must be in this shell
         is_moving = bool(seen.leaving) and moving.can_move(seen)
         if not is_moving:
             next_rental(seen)  # and there must be some budget left
         bucket = self.records(seen).bucket()
         with contextlib.ExitStack() as cleanup:
-            cleanup.callback(self._await_lease(seen, bucket).release)
+            cleanup.callback(_take_lease(seen, bucket).release)
             run = self._recorded(seen, bucket)
             if run.finished or len(run.rentals) != len(seen.rentals) or bucket.is_cancel_requested(run.id):
                 return self.refresh(seen)  # somebody else was quicker
@@ -182,7 +181,7 @@ class PackedBackend(SelfRunningBackend):
         _ = self.connect(run).jobs  # a failure to make the client must not leave a job in doubt
         bucket = self.records(run).bucket()
         with contextlib.ExitStack() as cleanup:
-            cleanup.callback(self._await_lease(run, bucket).release)
+            cleanup.callback(_take_lease(run, bucket).release)
             stored = bucket.look_for(run.id)
             is_rented_anew = stored and len(stored.rentals) != len(before.rentals)
             if stored and (

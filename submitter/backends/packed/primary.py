@@ -55,7 +55,7 @@ def _is_ours_to_run(run: Run, site: Site) -> bool:
     return not run.finished and len(run.rentals) == site.assignment.rental
 
 
-def _await_lease(site: Site, store: BucketRecord, holder: int) -> Lease | None:
+def _lease_if_there_is_work(site: Site, store: BucketRecord, holder: int) -> Lease | None:
     """None if there turns out to be nothing for this CustomJob to do."""
     run_id, deadline, has_said = site.assignment.run_id, clock.now() + _LEASE_SECONDS, False
     while _is_ours_to_run(despite_outages(lambda: store.get(run_id)), site):
@@ -120,7 +120,7 @@ def main(assignment: str, holder: str) -> int:
         return 0
     store, run_id = site.store(attempts=2), site.assignment.run_id
     with contextlib.ExitStack() as cleanup:
-        if lease := _await_lease(site, store, int(holder)):
+        if lease := _lease_if_there_is_work(site, store, int(holder)):
             cleanup.callback(lease.release)
         run = despite_outages(lambda: store.get(run_id))
         if lease and _is_ours_to_run(run, site):
