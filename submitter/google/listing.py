@@ -4,20 +4,19 @@ import heapq
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from urllib.parse import urlencode
 
-from submitter.google.calls import ForeignReply, ServiceError, retried
+from submitter.google.calls import ForeignReply, retried
 from submitter.google.clients import Google
 from submitter.google.jobs import CUSTOM, TUNING
+from submitter.google.regions import ask_each
 from submitter.job.wire import RESOURCE_FORM
 from submitter.safe_text import some
 
 _PAGE_SIZE = 100
 _FIELDS = "name,displayName,labels,createTime"
-_LISTS_AT_ONCE = 16
 _SECONDS = 20
 _ACTION = "list jobs"
 
@@ -53,38 +52,25 @@ def _page(google: Google, region: str, collection: str, token: str = "") -> tupl
     return entries, str(reply.get("nextPageToken", ""))
 
 
-def _newest_first(google: Google, region: str, collection: str, first: tuple[list[Entry], str]) -> Iterator[Entry]:
+def _newest_first(google: Google, region: str, collection: str) -> Iterator[Entry]:
     """Vertex promises no order. Later pages are left unread only where the first shows it to be newest first."""
 
-    def later(token: str) -> Iterator[Entry]:
+    def later_pages(token: str) -> Iterator[Entry]:
         while token:
             entries, token = _page(google, region, collection, token)
             yield from entries
 
-    times, whole = [entry.created for entry in first[0]], itertools.chain(first[0], later(first[1]))
+    first_page, token = _page(google, region, collection)
+    times = [entry.created for entry in first_page]
     is_in_order = len(set(times)) > 1 and times == sorted(times, reverse=True)
+    whole = itertools.chain(first_page, later_pages(token))
     return whole if is_in_order else iter(sorted(whole, key=lambda entry: -entry.created))
 
 
 def entries(google: Google, regions: Sequence[str], note: Callable[[str], None]) -> Iterator[Entry]:
     """A region that refuses is told of and left out, unless all do."""
-
-    def begin(place: tuple[str, str]) -> Iterator[Entry] | ServiceError:
-        try:
-            return _newest_first(google, *place, _page(google, *place))
-        except ServiceError as error:
-            return error
-
     places = list(itertools.product(regions, (CUSTOM, TUNING)))
-    first = begin(places[0])  # alone, so that being offline or signed out shows at once
-    if isinstance(first, ServiceError) and first.status in (None, 401):
-        raise first
-    with ThreadPoolExecutor(_LISTS_AT_ONCE) as pool:
-        streams = dict(zip(places, [first, *pool.map(begin, places[1:])], strict=True))
-    refusals = {region: error for (region, _), error in streams.items() if isinstance(error, ServiceError)}
-    open_streams = [stream for stream in streams.values() if not isinstance(stream, ServiceError)]
-    if not open_streams:
-        raise next(iter(refusals.values()))
-    if refusals:
+    streams, errors = ask_each(places, lambda place: _newest_first(google, *place))
+    if refusals := {region: error for (region, _), error in errors.items()}:
         note(f"Warning: jobs in {some(list(refusals))} may be missing: {next(iter(refusals.values()))}")
-    return heapq.merge(*open_streams, key=lambda entry: -entry.created)
+    return heapq.merge(*streams, key=lambda entry: -entry.created)

@@ -3,19 +3,18 @@
 import json
 import re
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 from submitter.errors import InputError
 from submitter.google.calls import TIMEOUT, ServiceError, if_found, retried
 from submitter.google.clients import Google
+from submitter.google.regions import ask_each
 from submitter.job.wire import SCHEDULE_LABEL, Body
 
 MONTHLY_USD = 0.10  # for each, paused or not, beyond a billing account's first three
 _PREFIX = "submit-"
 _SERVICE = "cloudscheduler"
-_LISTS_AT_ONCE = 16
 _NOT_OFFERED = (400, 404)  # in a region that has Vertex and no Scheduler
 _REFUSALS = {  # by google.rpc.Code, as Scheduler keeps no more of Vertex's answer
     3: "the request is not valid, or its account may not act as the job's.",
@@ -40,14 +39,11 @@ def _entry(job: Any) -> Entry | None:
     found = re.fullmatch(rf"projects/[^/]+/locations/([^/]+)/jobs/{_PREFIX}(.+)", job.name)
     if not found or SCHEDULE_LABEL.encode() not in job.http_target.body:
         return None
-    refusal = (
-        (job.status.message or _REFUSALS.get(job.status.code, f"error code {job.status.code}."))
-        if job.status.code
-        else None
-    )
-    return Entry(
-        found[2], job.name, found[1], job.schedule, job.time_zone or "UTC", job.state.name != "ENABLED", refusal
-    )
+    region, name = found.groups()
+    code = job.status.code
+    refusal = (job.status.message or _REFUSALS.get(code, f"error code {code}.")) if code else None
+    is_paused = job.state.name != "ENABLED"
+    return Entry(name, job.name, region, job.schedule, job.time_zone or "UTC", is_paused, refusal)
 
 
 def job_body(google: Google, name: str, cron: str, time_zone: str, account: str, request: Body) -> Body:
@@ -102,30 +98,19 @@ def create(google: Google, body: Body) -> Entry:
 
 
 def entries(google: Google, regions: Sequence[str], note: Callable[[str], None]) -> list[Entry]:
-    def of(region: str) -> list[Entry] | ServiceError:
-        parent = f"projects/{google.project}/locations/{region}"
-        try:
-            jobs = retried(
-                "list schedules",
-                _SERVICE,
-                lambda: list(client.list_jobs(parent=parent, timeout=TIMEOUT, retry=None)),
-                3,
-            )
-        except ServiceError as error:
-            return error
-        return list(filter(None, map(_entry, jobs)))
+    client = google.scheduler  # made once, before the threads want it
 
-    client = google.scheduler
-    if isinstance(first := of(regions[0]), ServiceError) and (len(regions) == 1 or first.status in (None, 401)):
-        raise first
-    with ThreadPoolExecutor(_LISTS_AT_ONCE) as pool:
-        answers = dict(zip(regions, [first, *pool.map(of, regions[1:])], strict=True))
-    refusals = {region: each for region, each in answers.items() if isinstance(each, ServiceError)}
-    if len(refusals) == len(answers):
-        raise refusals[regions[0]]
-    if failed := [region for region, error in refusals.items() if error.status not in _NOT_OFFERED]:
-        note(f"Warning: schedules in {', '.join(failed)} may be missing: {refusals[failed[0]]}")
-    return [entry for answer in answers.values() if isinstance(answer, list) for entry in answer]
+    def in_region(region: str) -> list[Entry]:
+        def listed() -> list[Any]:
+            parent = f"projects/{google.project}/locations/{region}"
+            return list(client.list_jobs(parent=parent, timeout=TIMEOUT, retry=None))
+
+        return list(filter(None, map(_entry, retried("list schedules", _SERVICE, listed, attempts=3))))
+
+    answers, errors = ask_each(regions, in_region)
+    if failed := [region for region, error in errors.items() if error.status not in _NOT_OFFERED]:
+        note(f"Warning: schedules in {', '.join(failed)} may be missing: {errors[failed[0]]}")
+    return [entry for answer in answers for entry in answer]
 
 
 def change(google: Google, entry: Entry, verb: str) -> None:
