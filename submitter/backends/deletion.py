@@ -28,6 +28,13 @@ class _Part:
     objects: list[str]  # in a bucket
 
 
+def _remove_from_disk(path: str) -> None:
+    if os.path.islink(path):
+        os.unlink(path)
+    elif os.path.isdir(path):
+        shutil.rmtree(path)
+
+
 def check_unambiguous(reference: str, run: Run, store: Record) -> None:
     """A team's jobs share names, and the project's newest may not be the one that its user has in mind."""
     own = next((each for each in store.named(reference) if not copies.is_adopted(each, store)), None)
@@ -44,7 +51,9 @@ class Deletion:
             raise InputError(f"{run.id} has no best trial to keep, so nothing was deleted.")
         self._run, self._store, self._keep_best = run, store, keep_best
         self._vertex = VertexBackend(store, listener)
-        self._parts = [part for part in map(self._measured, dict.fromkeys(self._locations())) if part.sizes]
+        self._folder = str(store.folder(run.id))
+        self._all_parts = [self._measured(location) for location in dict.fromkeys(self._locations())]
+        self._parts = [part for part in self._all_parts if part.sizes]  # those that hold a file
 
     def _outputs(self) -> list[str]:
         outputs = (self._run.output, *(place.output for place in self._run.places))
@@ -60,11 +69,10 @@ class Deletion:
             losers = [trial.id for trial in run.trials if trial is not run.best]
             yield from (f"{output}/{number}" for output in outputs for number in losers if not os.path.islink(output))
             return
-        folder = str(self._store.folder(run.id))
-        yield from (output for output in outputs if not output.startswith(f"{folder}/"))
+        yield from (output for output in outputs if not output.startswith(f"{self._folder}/"))
         if run.record_root and f"{run.record_root}/{run.id}" not in outputs:
             yield f"{run.record_root}/{run.id}/record"
-        yield folder
+        yield self._folder
 
     def _measured(self, location: str) -> _Part:
         if not is_uri(location):
@@ -109,27 +117,27 @@ class Deletion:
         if now and len(now.extensions) != len(run.extensions):
             raise SubmitError(f"{run.id} has been carried on meanwhile, so nothing was deleted.")
 
-    def _remove(self, part: _Part) -> None:
-        if part.objects:  # its record goes last, so that a deletion that was cut off can be done again
-            google, record = self._vertex.connect(self._run), f"{self._run.record_root}/{self._run.id}/record/"
-            buckets.delete(google, [uri for uri in part.objects if not uri.startswith(record)])
-        elif os.path.islink(part.location):
-            os.unlink(part.location)
-        elif part.location != str(self._store.folder(self._run.id)):
-            shutil.rmtree(part.location)
+    def _remove_all_but_the_record(self, part: _Part) -> None:
+        if part.objects:
+            record = f"{self._run.record_root}/{self._run.id}/record/"
+            buckets.delete(self._vertex.connect(self._run), [uri for uri in part.objects if not uri.startswith(record)])
+        elif not is_uri(part.location) and part.location != self._folder:
+            _remove_from_disk(part.location)
 
-    def carry_out(self) -> None:
+    def _remove_the_record(self) -> None:
         run = self._run
-        self._check_unchanged()
-        for part in self._parts:
-            self._remove(part)
-        if self._keep_best:
-            return
         if run.record_root:
-            (bucket := self._vertex.records(run).bucket()).forget(run.id)
+            bucket = self._vertex.records(run).bucket()
+            bucket.forget(run.id)
             if run.schedule:
                 bucket.mark_as_deleted(run.id)
-        for location in self._locations():  # with any folder that held no file
-            if not is_uri(location) and os.path.isdir(location):
-                shutil.rmtree(location)
+        _remove_from_disk(self._folder)
         self._store.forget(run.id)
+
+    def carry_out(self) -> None:
+        """The record goes last, so that a deletion that was cut off can be done again."""
+        self._check_unchanged()
+        for part in self._parts if self._keep_best else self._all_parts:
+            self._remove_all_but_the_record(part)
+        if not self._keep_best:
+            self._remove_the_record()
