@@ -78,6 +78,10 @@ class Google:
 
         return JobServiceClient(transport="rest", **self._options(f"{self.region}-aiplatform.googleapis.com"))
 
+    def make_jobs_client(self) -> None:
+        """Now, and not at its first use: making it is slow, may fail, and is not for several threads at once."""
+        _ = self.jobs
+
     @cached_property
     def storage(self) -> Any:
         from google.cloud.storage import Client

@@ -50,9 +50,18 @@ def moment(timestamp: Any) -> float | None:
     return float(timestamp.timestamp()) if timestamp else None
 
 
+def number_of(name: str) -> str:
+    """The last part of a job's resource name, by which the logs and the console know it."""
+    return name.rpartition("/")[2]
+
+
 def console_link(name: str, project: str) -> str:
     _, _, _, region, _, number = name.split("/")
     return f"https://console.cloud.google.com/agent-platform/locations/{region}/training/{number}?project={project}"
+
+
+def _collection_of(name: str) -> str:
+    return name.split("/")[4]
 
 
 def _method(google: Google, verb: str, collection: str) -> Any:
@@ -68,8 +77,8 @@ def _named(remote: Any, action: str, number: str = r"\w+") -> Any:
 
 def peek(google: Google, name: str) -> Any | None:
     """For a name that may never have existed."""
-    method, action = _method(google, "get", name.split("/")[4]), "read the job"
-    number = re.escape(name.rpartition("/")[2])
+    method, action = _method(google, "get", _collection_of(name)), "read the job"
+    number = re.escape(number_of(name))
     return if_found(action, "aiplatform", lambda: _named(method(name=name, timeout=TIMEOUT), action, number))
 
 
@@ -88,9 +97,14 @@ def is_ending(remote: Any | None) -> bool:
 
 def cancel(google: Google, name: str) -> bool:
     """Whether it was accepted. That reply is empty and could be anybody's, so ask again until the job `is_ending`."""
-    method = _method(google, "cancel", name.split("/")[4])
+    method = _method(google, "cancel", _collection_of(name))
+
+    def send() -> bool:
+        method(name=name, timeout=TIMEOUT)
+        return True
+
     try:
-        return bool(if_found("cancel the job", "aiplatform", lambda: [method(name=name, timeout=TIMEOUT)]))
+        return bool(if_found("cancel the job", "aiplatform", send))
     except ServiceError:
         if not is_ending(get(google, name)):  # it is refused for a job that has just ended
             raise
@@ -99,7 +113,7 @@ def cancel(google: Google, name: str) -> bool:
 
 def cancel_in_a_hurry(google: Google, name: str) -> None:
     """For the first of many requests, none of which may hold up the rest. The caller finds out what came of it."""
-    method = _method(google, "cancel", name.split("/")[4])
+    method = _method(google, "cancel", _collection_of(name))
     with contextlib.suppress(ServiceError):
         retried("cancel the job", "aiplatform", lambda: method(name=name, timeout=_HURRIED_SECONDS), attempts=3)
 
@@ -123,9 +137,9 @@ def await_listed(google: Google, collection: str, labels: Mapping[str, str], unt
 
 
 def create(
-    google: Google, body: Body, stamp: Mapping[str, str], secrets: Iterable[str], say: Callable[[str], None]
+    google: Google, body: Body, labels: Mapping[str, str], secrets: Iterable[str], say: Callable[[str], None]
 ) -> Any:
-    """Sends one request. If its outcome is unknown, the job is looked for by its stamp."""
+    """Sends one request. If its outcome is unknown, the job is looked for by `labels`, which only it has."""
     from google.cloud.aiplatform_v1.types.custom_job import CustomJob
     from google.cloud.aiplatform_v1.types.hyperparameter_tuning_job import HyperparameterTuningJob
 
@@ -141,7 +155,7 @@ def create(
             raise ServiceError(cause, error.status, may_have_happened=False, cause=error.cause) from None
     say(f"Warning: {cause}\nVertex may have created it all the same. Looking for it for up to {LISTING_SECONDS} s.")
     try:
-        if found := await_listed(google, collection, stamp, clock.now() + LISTING_SECONDS):
+        if found := await_listed(google, collection, labels, clock.now() + LISTING_SECONDS):
             return found
     except ServiceError as error:
         cause += f" Then: {error}"

@@ -123,17 +123,17 @@ class PackedBackend(SelfRunningBackend):
         run = preparation.prepared(draft, self.connect(draft), self._store, self._listener)
         run = self._with_its_lessons(run) if run.job.recurring else run
         run.rentals.append(next_rental(run))
-        _ = self.connect(run).jobs  # a failure to make the client must not leave a job in doubt
+        self.connect(run).make_jobs_client()  # a failure of this must not leave a job in doubt
         belongings.bring_inputs(self.connect(run), run, run.place)
         (bucket := self.records(run).bucket()).save(run)
         return self._create(run, bucket)
 
     def _resume(self, seen: Run) -> Run:
         carrying_on.check_keys_are_known(seen)
-        preparation.resolved(seen)  # its secrets must be in this shell
+        preparation.check_secrets(seen)
         is_moving = bool(seen.leaving) and moving.can_move(seen)
         if not is_moving:
-            next_rental(seen)  # and there must be some budget left
+            next_rental(seen)  # which raises if no budget is left
         bucket = self.records(seen).bucket()
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(_take_lease(seen, bucket).release)
@@ -178,7 +178,7 @@ class PackedBackend(SelfRunningBackend):
         longer = replace(longer, rentals=self._settled(before).rentals if before.rentals else [])
         run = reopening.prepared(before, longer, self.connect(longer), self._store, self._listener)
         run.rentals, run.state = [*run.rentals, next_rental(run)], "submitting"
-        _ = self.connect(run).jobs  # a failure to make the client must not leave a job in doubt
+        self.connect(run).make_jobs_client()  # a failure of this must not leave a job in doubt
         bucket = self.records(run).bucket()
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(_take_lease(run, bucket).release)
@@ -256,11 +256,11 @@ class PackedBackend(SelfRunningBackend):
             except ServiceError as error:  # the log may be all that can be read
                 if not error.is_passing:
                     raise
-            numbers = [rental.handle.rpartition("/")[2] for rental in run.rentals if rental.handle]
+            numbers = [jobs.number_of(rental.handle) for rental in run.rentals if rental.handle]
             is_over, ended = run.finished or run.state == "interrupted", run.rentals[-1].ended or run.ended or 0.0
             return logs.Sources(run.earlier_jobs | dict.fromkeys(numbers), ended if is_over else None)
 
-        return logs.Follower(self.connect(run), run.created, self._listener.note).lines(look, follow=follow)
+        return self._log_lines(run, look, follow=follow)
 
     def _halt(self, run: Run) -> bool:
         """Returns whether every CustomJob of the run was ending already."""

@@ -1,7 +1,6 @@
 """The first step of a scheduled job's primary: is this firing the one that trains, and if so, as what run?"""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from submit_trainer.runtime.objects import is_in_cloud
 from submit_trainer.runtime.structured import emit
 from submitter import clock
 from submitter.backends.packed.site import Site
+from submitter.backends.vertex.records import read_each
 from submitter.errors import SubmitError
 from submitter.google import buckets
 from submitter.google.calls import ServiceError
@@ -23,7 +23,6 @@ from submitter.job.timetable import Timetable
 from submitter.search.lessons import earlier_costs
 
 _STARTING_SECONDS = 300  # between a firing's claim and its lease
-_READS_AT_ONCE = 8
 
 
 class _Claim(NamedTuple):
@@ -64,25 +63,24 @@ def _claim(site: Site, template: Assignment, due: float) -> str | None:
             return None
 
 
-def _namesakes(run: Run, store: BucketRecord) -> list[Run]:
-    def read(run_id: str) -> Run | None:
-        try:
-            return store.look_for(run_id)
-        except SubmitError as error:
-            if isinstance(error, ServiceError) and error.is_passing:
-                raise
-            emit(f"Warning: one earlier run is not learnt from: {error}")
-            return None
-
-    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
-        return [other for other in pool.map(read, store.ids_named(run.name)) if other and other.name == run.name]
+def _runs_named(name: str, store: BucketRecord) -> list[Run]:
+    """A passing fault is raised, as the primary waits that out and begins again."""
+    runs = []
+    for stored in read_each(store.ids_named(name), store.look_for):
+        if isinstance(stored, ServiceError) and stored.is_passing:
+            raise stored
+        if isinstance(stored, SubmitError):
+            emit(f"Warning: one earlier run is not learnt from: {stored}")
+        elif stored.name == name:
+            runs.append(stored)
+    return runs
 
 
 def _with_todays_facts(run: Run, site: Site) -> Run:
     program = run.job.primary.program
     now = provenance.remote_fingerprints(run.job, lambda uri: buckets.fingerprint(site.google, uri))
     frozen = {flag: then for flag, then in run.provenance.inputs.items() if not is_in_cloud(program.inputs[flag])}
-    costs = earlier_costs(run, _namesakes(run, site.store())) if run.job.recurring else []
+    costs = earlier_costs(run, _runs_named(run.name, site.store())) if run.job.recurring else []
     return replace(run, provenance=replace(run.provenance, inputs=frozen | now), earlier_costs=costs)
 
 

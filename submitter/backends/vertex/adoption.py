@@ -42,10 +42,6 @@ def is_one_of_many(labels: Mapping[str, str]) -> bool:
     return TRIAL_LABEL in labels or RENTAL_LABEL in labels
 
 
-def _number(name: str | None) -> str:
-    return (name or "").rpartition("/")[2]
-
-
 def _assignment(remote: Any) -> Assignment | None:
     words = [word for pool in jobs.spec_of(remote).worker_pool_specs[:1] for word in pool.container_spec.args]
     return Assignment.from_text(text) if (text := flag_value(words, PACKED_FLAG)) else None
@@ -68,7 +64,8 @@ def _record_root(remote: Any, run_id: str) -> str:
 
 def _is_of(run: Run, remote: Any) -> bool:
     """A clone made in the console has the labels of a run that it is no part of."""
-    if is_one_of_many(remote.labels) or _number(remote.name) in (_number(run.resource), *run.earlier_jobs):
+    known_numbers = (jobs.number_of(run.resource or ""), *run.earlier_jobs)
+    if is_one_of_many(remote.labels) or jobs.number_of(remote.name) in known_numbers:
         return True
     place = remote.labels.get(PLACE_LABEL, "0")
     is_ahead = place.isdecimal() and int(place) > run.place

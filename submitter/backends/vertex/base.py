@@ -1,12 +1,14 @@
 """What the three ways of running on Vertex have in common."""
 
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from submitter.backends.vertex import preparation
 from submitter.backends.vertex.records import Records
-from submitter.google import buckets
+from submitter.google import buckets, logs
 from submitter.google.clients import Google, need_project
 from submitter.history.store import Store
+from submitter.job.log_line import LogLine
 from submitter.job.model import Job
 from submitter.job.state import Run
 from submitter.listener import Listener
@@ -31,6 +33,10 @@ class VertexBackend:
     def records(self, run: Run) -> Records:
         assert run.record_root
         return Records(self.connect(run, 0), run.record_root, self._store)
+
+    def _log_lines(self, run: Run, look: Callable[[], logs.Sources], *, follow: bool) -> Iterator[LogLine]:
+        """`look` says, before each read, which Vertex jobs the run has by now, and whether they have ended."""
+        return logs.Follower(self.connect(run), run.created, self._listener.note).lines(look, follow=follow)
 
     def settle(self, job: Job) -> Job:
         return job.model_copy(update={"project": need_project(job.project)})

@@ -121,7 +121,7 @@ class CustomJobRunner:
         google, job = self._connect(task.place), self._jobs[task.place]
         resolved = dataclasses.replace(preparation.resolved(self._run, task.place), timeout=task.timeout)
         body, labels = render_attempt(job, resolved, task), attempt_labels(self._run.id, task)
-        _ = google.jobs  # slow to make, and nothing slow may come between the next two steps
+        google.make_jobs_client()  # nothing slow may come between the next two steps
         try:
             self._confirm()
             remote = jobs.create(google, body, labels, resolved.secrets.values(), self._note)
@@ -190,7 +190,7 @@ class CustomJobRunner:
         if clock.now() < (task.started or 0) + _USUAL_WAIT:
             return None
         since = min(followed.started for followed in self._followed.values())
-        numbers = [followed.handle.rpartition("/")[2] for followed in self._followed.values()]
+        numbers = [jobs.number_of(followed.handle) for followed in self._followed.values()]
         return self._waits.explain(remote, since, numbers)
 
     def _read(self, task: Task, handle: str) -> Any | None:

@@ -171,7 +171,8 @@ class Directory:
             Record(scratch := Path(folder))
             while (entry := next(entries, None)) and (room := room_before(entry)) > 0:
                 batch = [entry, *itertools.islice(entries, room - 1)]
-                _ = [self._client(each.region).jobs for each in batch]  # made once, before the threads want them
+                for each in batch:
+                    self._client(each.region).make_jobs_client()
                 found |= {run.id: run for run in pool.map(of_entry, batch) if run}
             if entry is None:
                 unseen = [run_id for run_id in self._ids_in_the_bucket() if run_id not in found]

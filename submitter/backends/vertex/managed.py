@@ -86,7 +86,7 @@ class ManagedBackend(SelfRunningBackend):
 
         google, job, resolved = self.connect(run), run.placed_job, preparation.resolved(run)
         body, secrets = render(job, resolved), list(resolved.secrets.values())
-        _ = google.jobs  # a failure to make the client must not leave a job in doubt
+        google.make_jobs_client()  # a failure of this must not leave a job in doubt
         return creation.create(google, job, body, _labels(run), secrets, self._listener.note, record)
 
     def _start(self, run: Run) -> Run:
@@ -123,7 +123,7 @@ class ManagedBackend(SelfRunningBackend):
         return is_marked
 
     def _moved(self, run: Run) -> Run:
-        preparation.resolved(run)  # its secrets must be in this shell
+        preparation.check_secrets(run)
         moved = replace(run, state="submitting", reason=None, resource=None, trials=[])
         news = moving.move_on(moved, str(run.leaving), clock.now(), run.resource, managed_state.billed_usd(run))
         moved.timeout, google = self._timeout(moved), self.connect(moved)
@@ -225,7 +225,7 @@ class ManagedBackend(SelfRunningBackend):
         return self._await_its_machine(self._with_its_job(run))
 
     def _sources(self, run: Run) -> logs.Sources:
-        numbers = {run.resource.rpartition("/")[2]: None if run.job.search else 1} if run.resource else {}
+        numbers = {jobs.number_of(run.resource): None if run.job.search else 1} if run.resource else {}
         return logs.Sources(numbers, run.ended if run.resource else 0.0)
 
     def logs(self, run: Run, *, follow: bool) -> Iterator[LogLine]:
@@ -243,7 +243,7 @@ class ManagedBackend(SelfRunningBackend):
                 ended, last_under_way = current.ended, clock.now()
             return logs.Sources(run.earlier_jobs | dict(current.jobs), ended)
 
-        return logs.Follower(self.connect(run), run.created, self._listener.note).lines(look, follow=follow)
+        return self._log_lines(run, look, follow=follow)
 
     def cancel(self, run: Run) -> Run:
         if moving.can_move(run):  # first, as whoever waits for it would otherwise start it again elsewhere

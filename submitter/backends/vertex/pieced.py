@@ -97,7 +97,7 @@ class PiecedBackend(VertexBackend):
             now = self.refresh(run)
             return logs.Sources(now.trial_jobs, now.ended)
 
-        return logs.Follower(self.connect(run), run.created, self._listener.note).lines(look, follow=follow)
+        return self._log_lines(run, look, follow=follow)
 
     def cancel(self, run: Run) -> Run:
         for remote in self._custom_jobs(run):

@@ -110,9 +110,15 @@ def dry_request(job: Job) -> Body:
     )
 
 
+def check_secrets(run: Run) -> None:
+    """Raises unless this shell has every secret that a request for the run would hold."""
+    read_secrets(_secret_names(run.job))
+
+
 def resolved(run: Run, place: int | None = None) -> Resolved:
-    """In the placement that it is in, or in another."""
-    number, secrets = run.place if place is None else place, read_secrets(_secret_names(run.job))
+    """What a request needs besides the job, in the placement that the run is in or in another."""
+    number = run.place if place is None else place
+    secrets = read_secrets(_secret_names(run.job))
     there: Place | Run = run.places[number] if run.places else run
     return Resolved(run.id, there.output, run.timeout, run.images, there.inputs, secrets, run.record_root, number)
 

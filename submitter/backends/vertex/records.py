@@ -1,7 +1,7 @@
 """A Vertex job's record in its bucket, as those who hold no lease read and write it."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -18,6 +18,19 @@ from submitter.job.state import Run
 
 _HURRIED_SECONDS = 3
 _READS_AT_ONCE = 8
+
+
+def read_each(run_ids: Iterable[str], read: Callable[[str], Run | None]) -> list[Run | SubmitError]:
+    """Several at once. A record that cannot be read gives its error, and one that is not there is left out."""
+
+    def outcome(run_id: str) -> Run | SubmitError | None:
+        try:
+            return read(run_id)
+        except SubmitError as error:
+            return error
+
+    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+        return [each for each in pool.map(outcome, run_ids) if each is not None]
 
 
 class Records:
@@ -85,22 +98,14 @@ class Records:
 
     def copy_runs_named(self, name: str, note: Callable[[str], None]) -> None:
         """So that a recurring job learns from its colleagues' runs and its schedule's."""
-
-        def read(run_id: str) -> Run | SubmitError | None:
-            try:
-                return self.read(run_id)
-            except SubmitError as error:
-                return error
-
         known = {run.id: run for run in self._store.named(name)}
         try:
             ids = [each for each in self.bucket(2).ids_named(name) if each not in known or not known[each].finished]
         except ServiceError as error:
             note(f"Warning: only the runs that this machine knows are learnt from: {error}")
             return
-        with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
-            for stored in pool.map(read, ids):
-                if isinstance(stored, SubmitError):
-                    note(f"Warning: one earlier run is not learnt from: {stored}")
-                elif stored and stored.name == name and stored.finished:
-                    self.later_of(known.get(stored.id), stored)
+        for stored in read_each(ids, self.read):
+            if isinstance(stored, SubmitError):
+                note(f"Warning: one earlier run is not learnt from: {stored}")
+            elif stored.name == name and stored.finished:
+                self.later_of(known.get(stored.id), stored)

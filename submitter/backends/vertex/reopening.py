@@ -41,7 +41,7 @@ def prepared(before: Run, longer: Run, google: Google, store: Store, listener: L
         if left is None:
             raise
         raise InputError(f"${left:,.2f} of the budget is left. {error} Its total is --set budget_usd=USD.") from error
-    preparation.resolved(longer)  # its secrets must be in this shell
+    preparation.check_secrets(longer)
     plan = _images_to_build(before, rest.job, preparation.google_for(rest, 0), store, listener)
     output = longer.output or preparation.output_of(longer.placed_job, google.project, longer.id)
     # It may be in a fallback's region, but its image is built in its own.

@@ -82,7 +82,8 @@ class SteeredBackend(VertexBackend, SupervisedBackend):
 
     def _halt(self, run: Run) -> None:
         def cancel_all(targets: list[tuple[Google, str]]) -> None:
-            _ = [google.jobs for google, _ in targets]  # made once, before the threads want them
+            for google, _ in targets:
+                google.make_jobs_client()
             with ThreadPoolExecutor(_CANCELS_AT_ONCE) as pool:
                 list(pool.map(lambda target: jobs.cancel_in_a_hurry(*target), targets))
 
@@ -108,5 +109,4 @@ class SteeredBackend(VertexBackend, SupervisedBackend):
         return logs.Sources(run.earlier_jobs | run.trial_jobs, ended)
 
     def logs(self, run: Run, *, follow: bool) -> Iterator[LogLine]:
-        follower = logs.Follower(self.connect(run), run.created, self._listener.note)
-        return follower.lines(lambda: self._sources(run), follow=follow)
+        return self._log_lines(run, lambda: self._sources(run), follow=follow)

@@ -46,7 +46,7 @@ class Waits:
             return not jobs.is_waiting(remote)
         if any(trial.measurements or trial.final_measurement.metrics for trial in remote.trials):
             return True
-        lines = self._service_lines(remote.name.rpartition("/")[2], (), since)
+        lines = self._service_lines(jobs.number_of(remote.name), (), since)
         return any(map(_UNDER_WAY.search, lines)) if lines else None
 
     def explain(self, remote: Any, since: float, others: Collection[str] = ()) -> str | None:
@@ -55,7 +55,7 @@ class Waits:
         is_new_search = jobs.is_tuning(remote) and not any(trial.end_time for trial in remote.trials)
         if jobs.has_ended(remote) or not (jobs.is_waiting(remote) or is_new_search):
             return None
-        lines = self._service_lines(remote.name.rpartition("/")[2], others, since)
+        lines = self._service_lines(jobs.number_of(remote.name), others, since)
         if not jobs.is_waiting(remote) and (not lines or any(map(_UNDER_WAY.search, lines))):
             return None
         waited = _span(clock.now() - (jobs.moment(remote.create_time) or since))
