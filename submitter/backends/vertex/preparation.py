@@ -1,4 +1,4 @@
-"""Everything before the create call: the price, the checks, the image and the inputs."""
+"""Everything before the create call: the price, the checks, the image and the placements."""
 
 import contextlib
 import getpass
@@ -10,7 +10,7 @@ from pathlib import Path
 from submit_trainer.runtime import objects
 from submit_trainer.runtime import storage as trainer_storage
 from submitter import clock
-from submitter.backends.vertex import belongings, quotas, readiness
+from submitter.backends.vertex import belongings, quotas, readiness, staging
 from submitter.backends.vertex.quote import Quote, quote
 from submitter.errors import InputError, SubmitError
 from submitter.formats import prices, request
@@ -24,12 +24,11 @@ from submitter.job import adapting, cost, engines, moving, packing, placements
 from submitter.job.launch import KEY_FILE, Resolved, TrialAttempt
 from submitter.job.model import Job
 from submitter.job.packing import Assignment
-from submitter.job.program import DATA_FLAG, VALIDATION_FLAG, WRAPPER, Trainer
+from submitter.job.program import WRAPPER, Trainer
 from submitter.job.state import Place, Placement, Run
 from submitter.job.wire import Body
 from submitter.listener import Listener
 from submitter.safe_text import MASK, read_secrets
-from submitter.secret_files import is_secret
 
 
 def google_for(run: Run, place: int | None = None) -> Google:
@@ -52,20 +51,16 @@ def check_image(job: Job, listener: Listener) -> None:
         listener.note(f"Assuming that {pool.image} came from `submit build`: no other image can be steered.")
 
 
-def _is_local(location: str) -> bool:
-    return not objects.is_in_cloud(location)
-
-
 def output_of(job: Job, project: str, run_id: str) -> str:
     if chosen := job.vertex.get("baseOutputDirectory", {}).get("outputUriPrefix"):
         return str(chosen).rstrip("/")
     # A local `output` is for local runs; the same config then uses the bucket on Vertex.
-    base = job.output if job.output and not _is_local(job.output) else f"gs://{provision.bucket_of(job, project)}/jobs"
+    base = (
+        job.output
+        if job.output and not staging.is_local(job.output)
+        else f"gs://{provision.bucket_of(job, project)}/jobs"
+    )
     return f"gs://{base.removeprefix('gs://').removeprefix('/gcs/').rstrip('/')}/{run_id}"
-
-
-def _as_given(job: Job, uri: str) -> str:
-    return uri if job.primary.program.reads_uris else "/gcs/" + uri.removeprefix("gs://")
 
 
 def _secret_names(job: Job) -> list[str]:
@@ -86,7 +81,9 @@ def stand_ins(job: Job) -> Resolved:
             for image in job.built_images()
         },
         inputs={
-            flag: _as_given(job, f"{staged}/{Path(place).name}") if _is_local(place) else place
+            flag: staging.as_the_program_reads_it(job, f"{staged}/{Path(place).name}")
+            if staging.is_local(place)
+            else place
             for flag, place in job.primary.program.inputs.items()
         },
         secrets=dict.fromkeys(_secret_names(job), MASK),
@@ -130,30 +127,12 @@ def missing_inputs(google: Google, job: Job) -> list[str]:
         pattern = job.primary.program.pattern_within(flag)
         uri = trainer_storage.join(place, pattern) if pattern else place
         try:
-            if not _is_local(place) and not buckets.holds_anything(google, uri):
+            if not staging.is_local(place) and not buckets.holds_anything(google, uri):
                 missing.append(uri)
         except ServiceError as error:
             if error.status != 403:
                 raise
     return missing
-
-
-def _files(job: Job, flag: str, path: Path, listener: Listener) -> list[Path]:
-    """What a local run would see, linked folders included, less anything that looks like a key."""
-    program = job.primary.program
-    if flag == DATA_FLAG and isinstance(program, Trainer):  # only what it will read
-        found = [Path(file) for file in trainer_storage.find(str(path), program.pattern_within(flag))]
-        if held_out := program.inputs.get(VALIDATION_FLAG):  # uploaded twice, it could not be told from the rest
-            found = [file for file in found if not file.resolve().is_relative_to(Path(held_out).resolve())]
-    else:
-        found = [Path(file) for file in trainer_storage.walk(str(path))] if path.is_dir() else [path]
-    found = [file for file in found if ".git" not in file.relative_to(path).parts]
-    keys = {file for file in found if file != path and is_secret(file, path)}
-    if keys:
-        listener.note(f"Not uploaded, as they may hold secrets: {', '.join(sorted(file.name for file in keys)[:10])}.")
-    if len(keys) == len(found):
-        raise InputError(f"the input {path} has no file to upload.")
-    return [file for file in found if file not in keys]
 
 
 def _wants_no_output(google: Google, job: Job) -> bool:
@@ -176,7 +155,7 @@ def _upload_bucket(job: Job, project: str, output: str | None) -> str:
 
 def demands(job: Job, project: str, output: str | None, builder: str | None) -> readiness.Demands:
     """What running this job takes. `builder` is None if no image has to be built."""
-    uploads = builder == "cloud" or any(map(_is_local, job.primary.program.inputs.values()))
+    uploads = builder == "cloud" or any(map(staging.is_local, job.primary.program.inputs.values()))
     has_own_machines = "persistentResourceId" in job.vertex  # whose quota is taken already
     return readiness.Demands(
         job,
@@ -206,15 +185,6 @@ def publish_images(job: Job, listener: Listener, *, cache: bool) -> dict[str, st
     return publishing.publish(google, images, bucket, listener)
 
 
-def _staged_inputs(google: Google, draft: Run, bucket: str, listener: Listener) -> dict[str, str]:
-    job, placed = draft.job, draft.job.primary.program.inputs | draft.inputs
-    for flag, place in placed.items():
-        if _is_local(place):
-            files = _files(job, flag, Path(place), listener)
-            placed[flag] = _as_given(job, buckets.stage(google, Path(place), files, bucket, listener))
-    return placed
-
-
 def _fallback_demands(draft: Run, *, has_output: bool) -> Iterator[tuple[Google, readiness.Demands]]:
     for number, job in enumerate(placements.all_placed(draft.job)[1:], 1):
         google = google_for(draft, number)
@@ -227,7 +197,7 @@ def _places(run: Run, price: Quote, obstacles: Sequence[str | None]) -> Iterator
     for number, (each, obstacle) in enumerate(zip((price, *price.fallbacks), obstacles, strict=True)):
         output = run.output and output_of(each.job, project, run.id)
         bucket = _upload_bucket(each.job, project, output)
-        uploaded = [flag for flag in run.inputs if number and _is_local(given[flag])]
+        uploaded = [flag for flag in run.inputs if number and staging.is_local(given[flag])]
         inputs = run.inputs | {flag: belongings.in_bucket(run.inputs[flag], bucket) for flag in uploaded}
         yield Place(Placement.of(each.job), each.rate.usd, output, inputs, obstacle)
 
@@ -243,13 +213,14 @@ def _who(google: Google) -> str:
 def prepared(draft: Run, google: Google, store: Store, listener: Listener, more_to_know: str = "") -> Run:
     """The run, ready for Vertex. Cheap checks come first, and nothing is paid for until the price is accepted.
 
-    The draft's own images and inputs, if it has any, are on Google already.
+    The draft's own images and inputs, if it has any, are on Google already. `more_to_know` is shown after the price.
     """
     job, output = draft.job, None
     if refusal := engines.refusal(job):
         raise InputError(refusal)
-    for name in (name for name, value in read_secrets(_secret_names(job)).items() if not value):
-        listener.note(f"Warning: {name} is empty, and Vertex may refuse a variable with no value.")
+    for name, value in read_secrets(_secret_names(job)).items():
+        if not value:
+            listener.note(f"Warning: {name} is empty, and Vertex may refuse a variable with no value.")
     price = quote(job, store)
     if _wants_no_output(google, job):
         listener.note(
@@ -276,7 +247,7 @@ def prepared(draft: Run, google: Google, store: Store, listener: Listener, more_
         price_is_estimated=any(each.rate.estimated for each in (price, *price.fallbacks)),
         placement=Placement.of(job),
         images=(named if job.metric else {}) | built,  # a tag may be moved between one trial and the next
-        inputs=_staged_inputs(google, draft, bucket, listener),
+        inputs=staging.staged_inputs(google, draft, bucket, listener),
         provenance=replace(draft.provenance, images=digests, user=_who(google)),
     )
     run.places = list(_places(run, price, obstacles)) if job.fallback else []
