@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def checked_place(project: str | None, region: str | None) -> tuple[str, str | None]:
-    """Both become part of an address."""
+    """The project and the region, checked, since both become part of a URL."""
     from submitter.formats import load
     from submitter.google.clients import need_project
 
@@ -32,7 +32,7 @@ def directory(project: str | None, region: str | None, store: Record, listener: 
 
 
 def _caught_up(run: Run, store: Record, listener: Listener) -> Run:
-    """Another machine may have carried it on. Our loop's unfinished jobs are read from the bucket anyway."""
+    """With what another machine has done to it. An unfinished job of our loop is left to its backend's `refresh`."""
     if not run.record_root or not (run.finished or run.job.engine == "managed"):
         return run
     from submitter.backends.vertex.base import VertexBackend
@@ -58,7 +58,7 @@ def _in_a_project(
     except SubmitError as error:
         if project or isinstance(error, InputError):
             raise
-        listener.note(f"Warning: {default_project()} was not searched: {error}")  # it may be only a slip of the keys
+        listener.note(f"Warning: {default_project()} was not searched: {error}")  # it may be only a mistyped name
         return None
 
 
@@ -69,7 +69,8 @@ def find(
     own = store.find(reference)
     is_by_name = own is not None and own.name == reference != own.id
     is_by_prefix = own is not None and not is_by_name and own.id.startswith(reference) and own.id != reference
-    if own and (prefer_own or not (project and (is_by_name or is_by_prefix))):
+    may_mean_another = project and (is_by_name or is_by_prefix) and not prefer_own
+    if own and not may_mean_another:
         return _caught_up(own, store, listener)
     try:
         theirs = _in_a_project(reference, project, region, store, listener)

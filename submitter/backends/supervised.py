@@ -225,7 +225,7 @@ class SupervisedBackend(ABC):
                 lease = self._lease_to_cancel(run)
             if lease:  # with no supervisor left, this process becomes one to finish the job
                 return self.supervise(run, lease)
-            is_heeded = any(trial.ending for trial in run.trials)
+            is_heeded = any(trial.ending for trial in run.trials)  # its supervisor has begun to stop trials
             if clock.now() >= next_halt + (_GRACE_SECONDS if is_heeded else 0):
                 self._halt(run)
                 next_halt = clock.now() + _HALT_PAUSE

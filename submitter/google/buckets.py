@@ -70,9 +70,13 @@ def _listing(google: Google, uri: str, most: int | None = None) -> list[Any]:
         raise
 
 
+def _before_any_wildcard(uri: str) -> str:
+    return re.split(r"[*?\[]", uri)[0]
+
+
 def holds_anything(google: Google, uri: str) -> bool:
     """Whether there is an object or a folder at the URI. A pattern counts if its fixed part does."""
-    fixed = re.split(r"[*?\[]", uri)[0]
+    fixed = _before_any_wildcard(uri)
     if fixed != uri or uri.endswith("/") or not split(uri)[1]:
         return bool(_listing(google, fixed, 1))
     first = _listing(google, uri, 1)
@@ -143,7 +147,7 @@ def sizes(google: Google, folder: str) -> dict[str, int]:
 
 def fingerprint(google: Google, uri: str) -> str | None:
     """Of the names and checksums of what is at the URI. None if that cannot be told in a moment."""
-    fixed = re.split(r"[*?\[]", uri)[0]
+    fixed = _before_any_wildcard(uri)
     try:
         blobs = objects(google, 1, _FINGERPRINT_SECONDS).starting_with(fixed, _MOST_FINGERPRINTED + 1)
     except SubmitError:

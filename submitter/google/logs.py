@@ -40,6 +40,10 @@ def _stamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def _resource_labels(entry: Entry) -> dict[str, Any]:
+    return dict(entry.get("resource", {}).get("labels", {}))
+
+
 def _text(entry: Entry) -> tuple[str, dict[str, Any]]:
     text, figures = structured.unpack(entry["jsonPayload"]) if entry.get("jsonPayload") else ("", {})
     if figures:
@@ -51,7 +55,7 @@ def _trial(entry: Entry, figures: Mapping[str, Any], jobs: Mapping[str, int | No
     labels = entry.get("labels", {})
     # Whether Vertex labels lines with their trial is unconfirmed, so every known form is tried.
     named = str(labels.get("ml.googleapis.com/trial_id") or labels.get("trial_id") or figures.get("trial") or "")
-    own = jobs.get(entry.get("resource", {}).get("labels", {}).get("job_id"))
+    own = jobs.get(_resource_labels(entry).get("job_id", ""))
     return own or (int(named) if named.isdecimal() else None)
 
 
@@ -60,7 +64,7 @@ class _Reader:
         self._google = google
         self._attempts = attempts
         self._say = say
-        self._free_at = 0.0
+        self._free_at = 0.0  # when the next request may go
 
     def _request(self, body: dict[str, Any]) -> dict[str, Any]:
         self._free_at = max(self._free_at, clock.now() - _BURST * _READ_SECONDS) + _READ_SECONDS
@@ -112,7 +116,7 @@ class Follower:
             reached = since
             for entry in page:
                 when = reached = datetime.fromisoformat(entry["timestamp"]).timestamp()
-                labels = entry.get("resource", {}).get("labels", {})
+                labels = _resource_labels(entry)
                 key = hash((when, entry.get("insertId"), labels.get("job_id"), labels.get("task_name")))
                 seen = self._seen.setdefault(int(when), set())
                 if key not in seen:
@@ -152,9 +156,9 @@ def service_lines(google: Google, jobs: Sequence[str], created: float) -> dict[s
     pages = _Reader(google, lambda message: None, attempts=1).pages(jobs, created - _OVERLAP, only=only, order="desc")
     found: dict[str, list[str]] = {}
     for entry in next(filter(None, itertools.islice(pages, 3)), []):
-        labels = entry.get("resource", {}).get("labels", {})
+        labels = _resource_labels(entry)
         if labels.get("task_name") == "service":
-            found.setdefault(labels.get("job_id"), []).append(_text(entry)[0].strip())
+            found.setdefault(labels.get("job_id", ""), []).append(_text(entry)[0].strip())
     return found
 
 
@@ -169,7 +173,7 @@ def newest_figures(
     for entry in itertools.chain.from_iterable(itertools.islice(pages, _BURST - 1)):
         figures = _text(entry)[1]
         trial = _trial(entry, figures, sources.jobs)
-        task = entry.get("resource", {}).get("labels", {}).get("task_name", "")
+        task = _resource_labels(entry).get("task_name", "")
         if trial in found and not _NOT_PRIMARY.match(task):
             found[trial] = figures | found[trial]
     return found, all("usage" in figures for figures in found.values()) or next(pages, None) is None

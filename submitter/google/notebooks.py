@@ -20,6 +20,7 @@ _IMAGE = {"project": "cloud-notebooks-managed", "family": "workbench-instances-2
 _MASK = ("accelerator_configs", "gpu_driver_config", "machine_type")
 _SCRIPT = "rapids-kernel.sh"
 _WAIT_SECONDS = 1800
+_HOURS_IN_A_MONTH = 730
 
 
 class Summary(NamedTuple):
@@ -90,7 +91,11 @@ class Workbench:
             "gpuDriverConfig": {"enableGpuDriver": True},
         }
 
-    def _confirm(self, setup: Body, warning: str) -> None:
+    def _confirm(self, question: str) -> None:
+        if not self._listener.confirm(question):
+            raise SubmitError("nothing was changed.")
+
+    def _confirm_price(self, setup: Body, warning: str) -> None:
         (gpu,) = setup["acceleratorConfigs"]
         accelerator = Accelerator(type=gpu["type"], count=gpu["coreCount"])
         rate = cost.rate(
@@ -100,14 +105,11 @@ class Workbench:
         price = f"unknown, as {rate.caveat}"
         if rate.usd is not None:
             price = (
-                f"about ${rate.usd:.2f} an hour, ${rate.usd * 730:,.0f} a month if left on "
+                f"about ${rate.usd:.2f} an hour, ${rate.usd * _HOURS_IN_A_MONTH:,.0f} a month if left on "
                 f"(training's {rate.caveat}; Workbench's differ)"
             )
         machine = f"{setup['machineType']} + {accelerator.count} {hardware.short_name(accelerator.type)}"
-        if not self._listener.confirm(
-            f"Project: {self._google.project}\nMachine: {machine}\nPrice:   {price}\n{warning}"
-        ):
-            raise SubmitError("nothing was changed.")
+        self._confirm(f"Project: {self._google.project}\nMachine: {machine}\nPrice:   {price}\n{warning}")
 
     def _get(self, name: str) -> Any:
         path = self._path(name)
@@ -153,10 +155,8 @@ class Workbench:
     def start(self, name: str) -> Summary:
         was = _summary(self._get(name))
         machine = f"{was.machine} with {was.gpus or 'no GPU'}"
-        if was.state != "active" and not self._listener.confirm(
-            f"{name} ({machine}) is billed from now until it stops."
-        ):
-            raise SubmitError("nothing was changed.")
+        if was.state != "active":
+            self._confirm(f"{name} ({machine}) is billed from now until it stops.")
         return self.set_running(name, True)
 
     def instances(self) -> list[Summary]:
@@ -166,7 +166,7 @@ class Workbench:
         return list(map(_summary, retried("list instances", "notebooks", call)))
 
     def creation(self, name: str, setup: Body, bucket: str | None) -> Body:
-        self._path(name)
+        self._path(name)  # which checks the name
         bucket = provision.bucket_of(Job(bucket=bucket, region=self._google.region), self._google.project)
         # Workbench keeps the ordinary startup-script key for itself, and runs this one from a bucket.
         metadata = {"post-startup-script": f"gs://{bucket}/notebooks/{_SCRIPT}"}
@@ -175,7 +175,7 @@ class Workbench:
     def create(self, name: str, body: Body) -> Summary:
         script = body["gceSetup"]["metadata"]["post-startup-script"]
         provision.check_bucket(self._google, Job(region=self._google.region), script)
-        self._confirm(body["gceSetup"], "It is billed until it is stopped; it stops itself after 3 idle hours.")
+        self._confirm_price(body["gceSetup"], "It is billed until it is stopped; it stops itself after 3 idle hours.")
         buckets.objects(self._google).upload((paths.bundled("containers") / _SCRIPT).read_bytes(), script)
         self._change("create", {"parent": self._parent, "instance_id": name, "instance": _message(body)})
         return _summary(self._get(name))
@@ -193,7 +193,7 @@ class Workbench:
         setup = self.gpu_setup(gpu, count, machine, like=was.machine)
         if setup["machineType"].startswith("g2") != was.machine.startswith("g2"):
             raise InputError("Workbench cannot change between G2 (L4) and other machines. Create a new instance.")
-        self._confirm(setup, f"{name}, now {was.machine}, will be stopped: running kernels lose their state.")
+        self._confirm_price(setup, f"{name}, now {was.machine}, will be stopped: running kernels lose their state.")
         try:
             self.set_running(name, False)
             self._update(name, _message({"gceSetup": setup}).gce_setup)
@@ -214,8 +214,5 @@ class Workbench:
 
     def delete(self, name: str) -> None:
         self._get(name)
-        if not self._listener.confirm(
-            f"This deletes {name} in {self._parent}, with its disks and every notebook on them."
-        ):
-            raise SubmitError("nothing was changed.")
+        self._confirm(f"This deletes {name} in {self._parent}, with its disks and every notebook on them.")
         self._change("delete", {"name": self._path(name)})

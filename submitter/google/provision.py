@@ -116,10 +116,12 @@ def setup(job: Job, project: str, fallbacks: Sequence[Job] = (), *, dry_run: boo
         yield Resource("bucket", f"gs://{bucket}", planned if dry_run else _make_bucket(google, bucket))
         yield Resource("repository", repository, planned if dry_run else _make_repository(google, repository))
         elsewhere = {bucket_of(each, project): Google(project, each.location) for each in fallbacks}
-        for each in (each for each in (job, *fallbacks) if objects.is_in_cloud(each.output or "")):
-            elsewhere[objects.split(str(each.output))[0]] = Google(project, each.location)
-        for name, there in ((name, there) for name, there in elsewhere.items() if name != bucket):
-            yield Resource("bucket", f"gs://{name}", planned if dry_run else _make_bucket(there, name))
+        for each in (job, *fallbacks):
+            if each.output and objects.is_in_cloud(each.output):
+                elsewhere[objects.split(each.output)[0]] = Google(project, each.location)
+        for name, there in elsewhere.items():
+            if name != bucket:
+                yield Resource("bucket", f"gs://{name}", planned if dry_run else _make_bucket(there, name))
     except ServiceError as error:
         if error.cause is not Cause.ROLE:
             raise
@@ -150,8 +152,6 @@ def check_bucket(google: Google, job: Job, uri: str) -> str:
     if location is None:
         raise SubmitError(no_bucket(google, job, bucket))
     buckets.check_region(google, bucket, location)
-    return (
-        ""
-        if location
-        else f"cannot check that gs://{bucket} is yours and in {job.location}: that takes storage.buckets.get."
-    )
+    if location:
+        return ""
+    return f"cannot check that gs://{bucket} is yours and in {job.location}: that takes storage.buckets.get."

@@ -44,7 +44,7 @@ def _after_its_custom_job(run: Run, remote: Any, now: float) -> tuple[JobState, 
         return "interrupted", "its CustomJob reached its timeout."
     if jobs.state_of(remote) == "CANCELLED":
         return "cancelled", None
-    if run.reason:  # the loop's own last word
+    if run.reason:  # the loop recorded why it gave up
         return "interrupted", run.reason
     if endings.awaits_cause(remote, now):
         return "running" if remote.start_time else "queued", None
@@ -55,6 +55,7 @@ def _after_its_custom_job(run: Run, remote: Any, now: float) -> tuple[JobState, 
 
 
 def correct(run: Run, remote: Any | None, now: float, *, is_cancelled: bool) -> None:
+    """Changes the run. `remote` is its latest CustomJob, or None if Vertex shows none."""
     moments = (moment for trial in run.trials for moment in (trial.started, trial.ended) if moment)
     last_sign = run.ended or max(moments, default=run.rentals[-1].created)
     rental = run.rentals[-1] = _as_billed(run.rentals[-1], remote, now, last_sign, was_left=bool(run.leaving))

@@ -73,8 +73,10 @@ class Agent:
         held.told, held.told_at = len(held.reports), time.monotonic()
 
     def _set_earlier_files_aside(self, task: Task) -> None:
+        if task.number == 1:
+            return
         where = paths(self._run.job, self._run.output, self._run.id, task)
-        for folder, aside in where.set_aside(task.number - 1).items() if task.number > 1 else ():
+        for folder, aside in where.set_aside(task.number - 1).items():
             buckets.move(self._site.google, folder, aside)
 
     def _run_to_its_end(self, held: _Held) -> Progress:
@@ -99,6 +101,7 @@ class Agent:
             self._runner.wait()
 
     def _stored(self, key: Key, whole: Progress) -> Progress:
+        """Returns the result as it was stored. A failure during an outage is not held against the trial."""
         try:
             self._results.put(key, whole)
         except ServiceError as error:
@@ -115,7 +118,7 @@ class Agent:
         if outcome == "halted" and not was_asked and not self._is_leaving:
             time.sleep(_DYING_SECONDS)
         if self._is_leaving and outcome != "succeeded" and not was_asked:
-            return
+            return  # with no result, the loop takes it for preempted, and runs it again
         last = self._stored(key, replace(last, reports=held.reports))
         with self._lock:
             self._tell(held, last)

@@ -28,7 +28,7 @@ from submitter.listener import Listener
 from submitter.safe_text import masked, present_secrets
 
 _CANCEL_WAIT = 20
-_LEAVING_SECONDS = 180
+_LEAVING_SECONDS = 180  # that the machines of a job which has ended are given to go
 _DELETED = "its record has been deleted from its bucket."
 
 
@@ -37,6 +37,7 @@ def _assignment(run: Run) -> Assignment:
 
 
 def next_rental(run: Run) -> Rental:
+    """The machines and the timeout of the run's next CustomJob, for the trials and the budget that are left."""
     job, trials, now = placements.placed(remainder.job_left(run), run.place), remainder.trials_left(run), clock.now()
     spent = run.spend_usd(now) if run.rentals or run.managed_trials else 0.0
     timeout = packing.job_timeout(job, cost.rate(job, prices.load()), trials=trials, spent_usd=spent or 0.0)
@@ -45,8 +46,16 @@ def next_rental(run: Run) -> Rental:
 
 
 def _belongs_to(remote: Any, run: Run) -> bool:
-    """A schedule's firing is sent before its run has an id."""
+    """A schedule's firing has no label with its run's id, which is derived from the CustomJob's number."""
     return bool(remote.labels.get(RUN_LABEL, ids.derived_id(run.name, remote.name)) == run.id)
+
+
+def _was_carried_on(before: Run, stored: Run) -> bool:
+    """Whether another process has resumed or extended the run since it was as `before` shows."""
+    if len(stored.rentals) == len(before.rentals):
+        return stored.extensions != before.extensions
+    # A search that was not packed before may have a first rental that never got its CustomJob. That does not count.
+    return bool(before.rentals or stored.rentals[0].handle)
 
 
 def _take_lease(run: Run, bucket: BucketRecord) -> Lease:
@@ -71,6 +80,7 @@ class PackedBackend(SelfRunningBackend):
         return replace(copy.deepcopy(run), reason=run.reason if run.finished or is_yet_to_come else _DELETED)
 
     def _keep_a_copy(self, run: Run, before: Run | None = None) -> Run:
+        """Stores only what has changed since `before`. Unlike `copies.keep`, it never drops a trial from the copy."""
         old = {trial.id: trial for trial in before.trials} if before else {}
         if run != before:
             self._store.save(run, *(trial for trial in run.trials if trial != old.get(trial.id)))
@@ -106,7 +116,7 @@ class PackedBackend(SelfRunningBackend):
         account.correct(run, remote, clock.now(), is_cancelled=False)
         return self._keep_a_copy(run)
 
-    def _with_its_lessons(self, run: Run) -> Run:
+    def _with_earlier_costs(self, run: Run) -> Run:
         from submitter.search.lessons import earlier_costs
 
         self.records(run).copy_runs_named(run.name, self._listener.note)
@@ -121,7 +131,7 @@ class PackedBackend(SelfRunningBackend):
     def submit(self, draft: Run) -> Run:
         preparation.check_image(draft.job, self._listener)
         run = preparation.prepared(draft, self.connect(draft), self._store, self._listener)
-        run = self._with_its_lessons(run) if run.job.recurring else run
+        run = self._with_earlier_costs(run) if run.job.recurring else run
         run.rentals.append(next_rental(run))
         self.connect(run).make_jobs_client()  # a failure of this must not leave a job in doubt
         belongings.bring_inputs(self.connect(run), run, run.place)
@@ -183,12 +193,7 @@ class PackedBackend(SelfRunningBackend):
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(_take_lease(run, bucket).release)
             stored = bucket.look_for(run.id)
-            is_rented_anew = stored and len(stored.rentals) != len(before.rentals)
-            if stored and (
-                (before.rentals or stored.rentals[0].handle)
-                if is_rented_anew
-                else stored.extensions != before.extensions
-            ):
+            if stored and _was_carried_on(before, stored):
                 self._keep_a_copy(self._recorded(before, bucket))
                 raise SubmitError(
                     f"{run.id} was carried on from elsewhere, so nothing was changed. See `submit status`."
@@ -202,13 +207,13 @@ class PackedBackend(SelfRunningBackend):
     def _custom_job(self, run: Run, known: Run) -> Any | None:
         """Of the latest rental. Until the primary writes its name in the record, the copy may know more."""
         google, number = self.connect(run), len(run.rentals)
-        labels, rentals = rental_labels(run.id, number), (*known.rentals[number - 1 : number], run.rentals[-1])
-        handle = next(filter(None, (rental.handle for rental in rentals)), None)
+        handle_in_copy = known.rentals[number - 1].handle if len(known.rentals) >= number else None
+        handle = handle_in_copy or run.rentals[-1].handle
         remote = handle and jobs.peek(google, handle)
         if remote and _belongs_to(remote, run) and remote.labels.get(RENTAL_LABEL, "1") == str(number):
             return remote
         run.rentals[-1] = replace(run.rentals[-1], handle=handle)
-        listed = next(iter(jobs.labelled(google, jobs.CUSTOM, labels)), None)
+        listed = next(iter(jobs.labelled(google, jobs.CUSTOM, rental_labels(run.id, number))), None)
         return listed or (jobs.get(google, handle) if handle and not remote else None)
 
     def refresh(self, run: Run, *, usage: bool = False) -> Run:
@@ -217,7 +222,7 @@ class PackedBackend(SelfRunningBackend):
         known, run = run, self._recorded(run)
         remote, is_cancelled = self._custom_job(run, known), False
         if not run.finished and (remote is None or jobs.has_ended(remote)):
-            again = self._recorded(run)  # it may have had its last word since
+            again = self._recorded(run)  # it may have been written since, by a loop that was ending
             if len(again.rentals) != len(run.rentals):
                 return self.refresh(known)
             run = again if remote else replace(again, rentals=run.rentals)
@@ -231,15 +236,15 @@ class PackedBackend(SelfRunningBackend):
     def _look(self, run: Run) -> Run:
         return self.refresh(run, usage=True)
 
-    def _under_way(self, run: Run) -> Run:
+    def _resumed_if_interrupted(self, run: Run) -> Run:
         run = patiently(lambda: self.refresh(run), self._listener.note)
         return self._resume(run) if run.state == "interrupted" else run
 
     def detach(self, run: Run) -> Run:
-        return self._await_its_machine(self._under_way(run))
+        return self._await_its_machine(self._resumed_if_interrupted(run))
 
     def follow(self, run: Run) -> Run:
-        run = self._under_way(run)
+        run = self._resumed_if_interrupted(run)
         for pause in clock.lengthening(0.5, 10):
             self._listener.update(run)
             if run.finished or run.state == "interrupted":

@@ -56,7 +56,7 @@ class Disk:
         self._roots = list(filter(self._is_ours_to_enter, map(str, roots)))
         listing = kept_in / "listing.json"
         if not listing.exists():
-            folders = self._survey()
+            folders = self._as_it_is_now()
             self._copy_the_smallest(folders)
             listing.with_suffix(".part").write_text(json.dumps(folders))
             listing.with_suffix(".part").rename(listing)
@@ -72,7 +72,7 @@ class Disk:
     def _is_ours_to_enter(self, path: str) -> bool:
         return _is_folder_on(self._device, path)
 
-    def _survey(self) -> dict[str, dict[str, _Look]]:
+    def _as_it_is_now(self) -> dict[str, dict[str, _Look]]:
         folders: dict[str, dict[str, _Look]] = {}
         waiting, entries = deque(self._roots), 0
         while waiting and entries < _MOST_ENTRIES:

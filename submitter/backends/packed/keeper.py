@@ -15,7 +15,7 @@ import time
 
 from submit_trainer.training import cluster
 
-_MOST_DEATHS, _WITHIN_SECONDS = 10, 600  # more than that is no accident, and is paid for
+_MOST_DEATHS, _WITHIN_SECONDS = 10, 600  # a child that dies more often will go on dying, while the machine is paid for
 _PAUSE_SECONDS = 1
 _LEAVING_SECONDS = 20
 _STOPPED = 128 + signal.SIGTERM

@@ -48,7 +48,7 @@ def _assignment(remote: Any) -> Assignment | None:
 
 
 def _output(remote: Any) -> str:
-    """The run's own, of which a steered trial has a folder."""
+    """The run's output folder. A steered trial's CustomJob names only its own subfolder of that."""
     folder = str(jobs.spec_of(remote).base_output_directory.output_uri_prefix).rstrip("/")
     trial = remote.labels.get(TRIAL_LABEL, "").partition("-")[0]
     return folder.removesuffix(f"/{trial}") if trial else folder
@@ -63,13 +63,14 @@ def _record_root(remote: Any, run_id: str) -> str:
 
 
 def _is_of(run: Run, remote: Any) -> bool:
-    """A clone made in the console has the labels of a run that it is no part of."""
+    """Whether the Vertex job is part of the run. A clone made in the console has its labels, and is not."""
     known_numbers = (jobs.number_of(run.resource or ""), *run.earlier_jobs)
     if is_one_of_many(remote.labels) or jobs.number_of(remote.name) in known_numbers:
         return True
     place = remote.labels.get(PLACE_LABEL, "0")
     is_ahead = place.isdecimal() and int(place) > run.place
-    return run.placement is not None and (is_ahead or not (run.resource or run.finished))
+    awaits_its_job = not (run.resource or run.finished)
+    return run.placement is not None and (is_ahead or awaits_its_job)
 
 
 class Adoption:
@@ -97,10 +98,11 @@ class Adoption:
     def _from_vertex(self, remote: Any, run_id: str) -> Run:
         run = self._as_vertex_shows_it(remote, run_id)
         if run_id == labelled_id(remote.labels) and is_one_of_many(remote.labels):
-            return pieced.PiecedBackend(self._store, self._listener).refresh(pieced.begun(run))
+            return pieced.PiecedBackend(self._store, self._listener).refresh(pieced.whole_run(run))
         return ManagedBackend(self._store, self._listener).take_in(run, remote)
 
     def _on_its_own(self, remote: Any) -> Run:
+        """As a run of its own, whatever its labels say."""
         return self._store.find(remote.name) or self._from_vertex(
             remote, ids.derived_id(remote.display_name, remote.name)
         )
@@ -123,7 +125,7 @@ class Adoption:
         return records.later_of(own, stored) if _is_of(stored, remote) else self._on_its_own(remote)
 
     def _of_a_firing(self, remote: Any, template: Assignment) -> Run | None:
-        """It has a record once its first machine has started, unless that found it to be one too many."""
+        """A schedule's firing has a record once its first machine has started, unless that skipped the firing."""
         first = firings.first_assignment(template, remote.name)
         records = Records(self._google, first.root, self._store)
         own, stored = self._store.look_for(first.run_id), records.read(first.run_id)

@@ -14,25 +14,33 @@ def in_bucket(location: str, bucket: str) -> str:
     return location.replace(f"/{split(location)[0]}/", f"/{bucket}/", 1)
 
 
-def _as_uri(location: str) -> str:
-    return "gs://" + "/".join(split(location))
+def _folder_of(upload: str) -> str:
+    """As a gs:// URI. Each uploaded input has a folder to itself."""
+    return "gs://" + "/".join(split(upload)).rpartition("/")[0]
 
 
 def bring_inputs(google: Google, run: Run, place: int) -> None:
-    """Those that were uploaded for it. One that the config names in a bucket is read where it is."""
-    for flag, there in run.places[place].inputs.items() if place else ():
-        if (here := run.places[0].inputs[flag]) != there:  # each has a folder to itself
-            buckets.copy(google, _as_uri(here).rpartition("/")[0], _as_uri(there).rpartition("/")[0])
+    """Copy the inputs that were uploaded for it. One that the config names in a bucket is read where it is."""
+    if place == 0:
+        return
+    for flag, there in run.places[place].inputs.items():
+        here = run.places[0].inputs[flag]
+        if here != there:
+            buckets.copy(google, _folder_of(here), _folder_of(there))
 
 
 def bring_checkpoints(google: Google, run: Run, origin: int, place: int, trials: Iterable[int]) -> None:
     old, new = run.places[origin].output, run.places[place].output
-    for trial in trials if old and new and old != new else ():
+    if not old or not new or old == new:
+        return
+    for trial in trials:
         here, there = (paths(run.job, output, run.id, TrialAttempt(trial, 1, None)) for output in (old, new))
         buckets.copy(google, here.checkpoints, there.checkpoints)
 
 
 def set_trials_aside(google: Google, run: Run, place: int) -> None:
-    """Those of the tuning job that it is leaving, if the next one writes to the same folder."""
-    for trial in run.trials if run.output and run.output == run.places[place].output else ():
+    """Move aside the trials of the tuning job that it is leaving, if the next one writes to the same folder."""
+    if not run.output or run.output != run.places[place].output:
+        return
+    for trial in run.trials:
         buckets.move(google, f"{run.output}/{trial.id}", f"{run.output}/place-{run.place}/{trial.id}")

@@ -74,7 +74,7 @@ class CustomJobRunner:
         self._has_created = bool(run.trial_jobs)
         self._supplied = {0}  # the placements that have the job's inputs
         self._followed: dict[Key, _Followed] = {}
-        self._doubted: dict[Key, float] = {}
+        self._doubted: dict[Key, float] = {}  # when each attempt's job was first looked for
         self._pauses = clock.lengthening(0.5, 10)
         self._waits = Waits(connect(0))
 
@@ -208,7 +208,7 @@ class CustomJobRunner:
         except ServiceError as error:
             if is_result or not (task.is_stopping or jobs.has_ended(remote)):
                 raise _unreachable(error, has_machine=not is_result) from error
-            return None  # its fate does not hang on it
+            return None  # it is ending without a result, so its last reports can be done without
 
     def poll(self, task: Task) -> Progress:
         followed = self._followed[task.key]
@@ -238,7 +238,10 @@ class CustomJobRunner:
         )
 
     def _leave(self, task: Task) -> None:
-        """Only once the record says why, or a later supervisor would take the cancel for the trial's end."""
+        """Cancel it for having no machine, but only once the record says so.
+
+        Otherwise a later supervisor would take the cancel for the trial's end.
+        """
         try:
             self._confirm()
         except ServiceError as error:
@@ -258,16 +261,16 @@ class CustomJobRunner:
     def sweep(self, spared: Collection[Key]) -> list[Stray]:
         strays = []
         try:
-            regions = {each.parent: each for each in map(self._connect, range(self._run.place + 1))}.values()
-            labels = {RUN_LABEL: self._run.id}
-            for google, remote in ((each, job) for each in regions for job in jobs.labelled(each, jobs.CUSTOM, labels)):
-                key = key_of(remote)
-                if key is None or key in spared:
-                    continue
-                if not jobs.is_ending(remote):
-                    self._confirm()  # or it may be a later supervisor's
-                    jobs.cancel(google, remote.name)
-                strays.append(Stray(key, remote.name, billing.seconds_of(remote, clock.now())))
+            regions_so_far = {each.parent: each for each in map(self._connect, range(self._run.place + 1))}
+            for google in regions_so_far.values():
+                for remote in jobs.labelled(google, jobs.CUSTOM, {RUN_LABEL: self._run.id}):
+                    key = key_of(remote)
+                    if key is None or key in spared:
+                        continue
+                    if not jobs.is_ending(remote):
+                        self._confirm()  # or it may be a later supervisor's
+                        jobs.cancel(google, remote.name)
+                    strays.append(Stray(key, remote.name, billing.seconds_of(remote, clock.now())))
         except ServiceError as error:
             self._note(f"Warning: could not look for stray jobs labelled {RUN_LABEL}={self._run.id}: {error}")
         return strays

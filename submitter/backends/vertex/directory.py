@@ -71,6 +71,7 @@ class Directory:
         remote = jobs.peek(google, entry.name)
         return remote and Adoption(google, store, self._listener).run_of(remote)
 
+    # Runs that only the default bucket knows of.
     # A steered job has no Vertex job until its first trial starts, and one that Vertex refused never has.
 
     def _usual_records(self, store: Record) -> Records:
@@ -92,14 +93,18 @@ class Directory:
 
     # Finding one
 
-    def by_number(self, number: str) -> Run:
-        def candidates() -> Iterator[tuple[Google, str]]:
-            yield from ((self._google, f"{self._google.parent}/{kind}/{number}") for kind in (jobs.TUNING, jobs.CUSTOM))
-            others = listing.entries(self._google, self._regions[1:], self._listener.note) if self._regions[1:] else []
-            yield from ((self._client(each.region), each.name) for each in others if each.name.endswith(f"/{number}"))
+    def _names_with(self, number: str) -> Iterator[tuple[Google, str]]:
+        """What a job of this number may be called: in the first region by guessing, and in others from their lists."""
+        for collection in (jobs.TUNING, jobs.CUSTOM):
+            yield self._google, f"{self._google.parent}/{collection}/{number}"
+        if other_regions := self._regions[1:]:
+            for entry in listing.entries(self._google, other_regions, self._listener.note):
+                if jobs.number_of(entry.name) == number:
+                    yield self._client(entry.region), entry.name
 
-        found = ((google, remote) for google, name in candidates() if (remote := jobs.peek(google, name)))
-        google, remote = next(found, (self._google, None))
+    def by_number(self, number: str) -> Run:
+        found = ((google, jobs.peek(google, name)) for google, name in self._names_with(number))
+        google, remote = next(((google, remote) for google, remote in found if remote), (self._google, None))
         if remote is None:
             where = google.project if self._regions[1:] else f"{google.project}, {google.region}"
             raise InputError(f"Vertex has no job {number} in {where}. Check --project and --region.")
@@ -113,7 +118,8 @@ class Directory:
         recorded = (self._from_the_bucket(run_id, self._store) for run_id in in_bucket)
         found: dict[str, Run] = {}
         for run in filter(None, itertools.chain(adopted, recorded)):
-            found |= {run.id: run} if run.id.startswith(reference) else {}
+            if run.id.startswith(reference):
+                found[run.id] = run
             if len(found) == _MOST_NAMED:
                 break
         if named := [run for run in found.values() if run.name == reference]:
@@ -168,13 +174,14 @@ class Directory:
         entries, own = self._entries(), self._store.resources()
         own_vertex_jobs = set(own.values())
         with tempfile.TemporaryDirectory(prefix="submit-list-") as folder, ThreadPoolExecutor(_READS_AT_ONCE) as pool:
-            Record(scratch := Path(folder))
+            scratch = Path(folder)
+            Record(scratch)  # made once, before the threads open it
             while (entry := next(entries, None)) and (room := room_before(entry)) > 0:
                 batch = [entry, *itertools.islice(entries, room - 1)]
                 for each in batch:
                     self._client(each.region).make_jobs_client()
                 found |= {run.id: run for run in pool.map(of_entry, batch) if run}
-            if entry is None:
+            if entry is None:  # Vertex's lists have run out
                 unseen = [run_id for run_id in self._ids_in_the_bucket() if run_id not in found]
                 found |= {run.id: run for run in pool.map(of_id, unseen) if run}
         return sorted(found.values(), key=lambda run: -run.created)[: None if limit < 0 else limit]

@@ -19,7 +19,8 @@ _AS_TRIAL: dict[str, TrialState] = {"SUCCEEDED": "succeeded", "CANCELLED": "stop
 _REMARK = "this is what Vertex shows. Its parameters and values are in its record, which this machine does not have."
 
 
-def begun(like_a_trial: Run) -> Run:
+def whole_run(like_a_trial: Run) -> Run:
+    """From the run that one of its CustomJobs would be on its own. `refresh` then fills in the trials."""
     job = like_a_trial.job
     named = job.model_copy(update={"name": re.sub(r" trial \d+$", "", job.name)})
     return replace(like_a_trial, job=named, is_pieced_together=True)
@@ -60,9 +61,11 @@ class PiecedBackend(VertexBackend):
         return sorted(listed, key=lambda remote: jobs.moment(remote.create_time) or 0)
 
     def refresh(self, run: Run, *, usage: bool = False) -> Run:
-        remotes, by_trial = self._custom_jobs(run), dict[int, list[Any]]()
+        remotes = self._custom_jobs(run)
+        by_trial: dict[int, list[Any]] = {}
         for remote in remotes:
-            by_trial.setdefault((key_of(remote) or (1, 1))[0], []).append(remote)
+            trial, _ = key_of(remote) or (1, 1)  # a packed job's CustomJobs count as attempts at one trial
+            by_trial.setdefault(trial, []).append(remote)
         if remotes:
             run.trials = [_trial(run, *each) for each in sorted(by_trial.items())]
             run.created = jobs.moment(remotes[0].create_time) or run.created

@@ -16,7 +16,7 @@ from submitter.job.model import Job, Replicas
 from submitter.job.space import Engine
 from submitter.job.state import Placement, Trial
 
-_WORTH_A_WORD = 0.95  # of the chosen engine's cost
+_WORTH_A_WORD = 0.95  # another engine is suggested if it costs less than this share of the chosen one's cost
 
 
 def _span(seconds: float) -> str:
@@ -26,7 +26,7 @@ def _span(seconds: float) -> str:
     return f"{minutes / 60:.1f} h" if minutes < 2880 else f"{minutes / 1440:,.0f} days"
 
 
-def describe_machine(pool: Replicas) -> str:
+def _describe_machine(pool: Replicas) -> str:
     gpus = f" + {pool.accelerator.count} {hardware.short_name(pool.accelerator.type)}" if pool.accelerator else ""
     return (f"{pool.replicas} x " if pool.replicas > 1 else "") + pool.machine + gpus
 
@@ -83,8 +83,10 @@ class Quote:
         if dearest.rate.budgeted_usd is None:
             return "Worst case: unknown" + ("" if dearest is self else f", as {dearest.rate.caveat}")
         worst, how = dearest._worst_case(dearest.rate.budgeted_usd)
-        bound = ", before any retries" if not job.packed else ""
-        bound = f", within the budget of ${job.budget_usd:,.2f}" if job.budget_usd else bound
+        if job.budget_usd:
+            bound = f", within the budget of ${job.budget_usd:,.2f}"
+        else:
+            bound = "" if job.packed else ", before any retries"
         margin = f" {cost.WITH_MARGIN}" if dearest.rate.estimated else ""
         where = "" if dearest is self else f", on {Placement.of(dearest.job).describe()}"
         return f"Worst case: ${worst:,.2f}{margin}{where}{bound} ({how})"
@@ -136,21 +138,24 @@ class Quote:
     def _machines(self) -> str:
         job = self.job
         if not job.packed:
-            return ", ".join(map(describe_machine, job.replica_pools()))
-        machines = describe_machine(replace(job.primary, replicas=packing.machines(job)))
+            return ", ".join(map(_describe_machine, job.replica_pools()))
+        machines = _describe_machine(replace(job.primary, replicas=packing.machines(job)))
         return f"{machines}, kept for the whole job, with {packing.trials_per_machine(job)} trial(s) at a time on each"
 
     def describe(self, project: str, build: str = "") -> str:
         """`build` is a ready-made line about the image's build, shown after the prices."""
-        job, search = self.job, self.job.search
         lines = [
-            f"Project:    {project}, in {job.location}",
+            f"Project:    {project}, in {self.job.location}",
             f"Machines:   {self._machines()}",
             *self.money(),
             *self.comparison(),
+            *([build] if build else []),
+            *self._caveats(),
         ]
-        if build:
-            lines.append(build)
+        return "\n".join(lines)
+
+    def _caveats(self) -> list[str]:
+        job, search, lines = self.job, self.job.search, []
         if job.engine != "managed":
             lines.append(f"{'Packing' if job.packed else 'Steering'} is experimental: it has not run on real Vertex.")
         is_managed = search and job.engine == "managed"
@@ -174,7 +179,7 @@ class Quote:
             )
         if job.secret_env:
             lines.append("Warning: Vertex shows secret_env values to everyone who can view the project.")
-        return "\n".join(lines)
+        return lines
 
 
 def _seconds_of(trial: Trial) -> float:
@@ -184,7 +189,7 @@ def _seconds_of(trial: Trial) -> float:
 def _lengths(job: Job, store: Store) -> Lengths | None:
     """From the newest run or profile of this name, one on Vertex if there is any."""
     for run in sorted(store.named(job.name, 20), key=lambda run: run.backend != "vertex"):
-        where = f"{run.id}" + ("" if run.backend == "vertex" else " on this machine")
+        where = run.id + ("" if run.backend == "vertex" else " on this machine")
         if run.profile:
             if seconds := run.profile["seconds_to_finish"]:
                 return Lengths([seconds], [seconds], where)

@@ -286,21 +286,24 @@ def _lacks_quota(entry: Check) -> bool:
 
 
 def require_anywhere(wanted: Sequence[tuple[Google, Demands]], listener: Listener) -> list[str | None]:
-    """For a job's placements. Returns why each is of no use, if it lacks quota, which is a fault only if all do."""
-    each_ones = [check(google, demands) for google, demands in wanted]
-    lacks = [next(filter(_lacks_quota, found), None) for found in each_ones]
-    everything = list({entry.describe(): entry for found in each_ones for entry in found}.values())
+    """As `require`, for all of a job's placements. A lack of quota is an error only if they all have one.
+
+    Returns, for each placement, the lack of quota that rules it out, or None.
+    """
+    checks_by_place = [check(google, demands) for google, demands in wanted]
+    lacks = [next(filter(_lacks_quota, found), None) for found in checks_by_place]
+    everything = list({entry.describe(): entry for found in checks_by_place for entry in found}.values())
     if not all(lacks):
         everything = [replace(entry, result="warning") if _lacks_quota(entry) else entry for entry in everything]
-    _tell(wanted[0][0], everything, listener)
+    _raise_or_warn(wanted[0][0], everything, listener)
     return [None if not lack or _is_overruled() else f"{lack.name}: {lack.detail.partition('.')[0]}." for lack in lacks]
 
 
 def require(google: Google, demands: Demands, listener: Listener) -> None:
-    _tell(google, check(google, demands), listener)
+    _raise_or_warn(google, check(google, demands), listener)
 
 
-def _tell(google: Google, found: Sequence[Check], listener: Listener) -> None:
+def _raise_or_warn(google: Google, found: Sequence[Check], listener: Listener) -> None:
     """Raises with everything that is wrong, so that one round of mending is enough."""
     remarks = [entry for entry in found if entry.result != "ok"]
     if any(entry.result == "failed" for entry in found) and not _is_overruled():

@@ -47,9 +47,9 @@ class SelfRunningBackend(VertexBackend, ABC):
         waited = clock.now() - (jobs.moment(remote.create_time) or clock.now())
         if has_machine and not run.leaving:
             self._with_machines.add(run.resource)
-        elif run.leaving or (
-            has_machine is False and moving.is_overdue(run, waited) and self._mark_as_leaving(run, moving.too_long(run))
-        ):
+            return
+        is_overdue = has_machine is False and moving.is_overdue(run, waited)
+        if run.leaving or (is_overdue and self._mark_as_leaving(run, moving.too_long(run))):
             jobs.cancel(google, remote.name)
 
     def _keep_moving(self, run: Run) -> Run:

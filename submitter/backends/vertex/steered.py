@@ -75,10 +75,13 @@ class SteeredBackend(VertexBackend, SupervisedBackend):
 
     def _give_way(self, run: Run) -> None:
         """A create call that was on its way when this process fell asleep arrives after its attempt was given up."""
-        recorded = {(t.id, each.number): each for t in self._store_of(run).get(run.id).trials for each in t.attempts}
-        for trial in (trial for trial in run.trials if trial.handle and trial.latest.is_active):
-            if (there := recorded.get((trial.id, trial.attempt))) and not there.is_active and not there.handle:
-                jobs.cancel(self.connect(run, trial.latest.place), str(trial.handle))
+        stored = self._store_of(run).get(run.id)
+        recorded = {(trial.id, each.number): each for trial in stored.trials for each in trial.attempts}
+        for trial in run.trials:
+            there = recorded.get((trial.id, trial.attempt))
+            was_given_up = there is not None and not there.is_active and not there.handle
+            if trial.handle and trial.latest.is_active and was_given_up:
+                jobs.cancel(self.connect(run, trial.latest.place), trial.handle)
 
     def _halt(self, run: Run) -> None:
         def cancel_all(targets: list[tuple[Google, str]]) -> None:
