@@ -1,6 +1,7 @@
 """A job moves through its placements until it has a machine."""
 
 import json
+import shlex
 from pathlib import Path
 
 import pytest
@@ -156,7 +157,7 @@ def test_every_placement_is_checked_and_priced_before_anything_is_paid(cli, idle
     assert "fallback" in error and "line" in error and "g2-standard" in error
     error = cli("train", "--config", config("single", budget_usd=0.2, fallback=[dear]), code=2).stderr
     assert "the fallback a2-highgpu-1g" in error
-    with pytest.raises(SubmitError, match="submit setup --project demo-project --region asia-east1"):
+    with pytest.raises(SubmitError, match="gs://demo-project-submit-asia-east1 does not exist"):
         submitter.submit(api.load(config("single", fallback=[{"region": "asia-east1"}])))
     assert not idle.vertex.jobs
 
@@ -181,6 +182,22 @@ def test_setup_makes_a_bucket_for_each_region(cli, google):
     cli("setup", "--config", file)
     made = {name: bucket["location"] for name, bucket in google.storage.buckets.items()}
     assert made == {f"{PROJECT}-submit-{region}": region.upper() for region in REGIONS} | {"our-models": "US-CENTRAL1"}
+
+
+def test_missing_buckets_are_mended_by_one_command(cli, google):
+    file = cli.config(project=PROJECT, image=IMAGE, fallback=ELSEWHERE)
+    said = cli("train", "--config", file, code=1).stderr
+    assert all(f"gs://{PROJECT}-submit-{region} does not exist" in said for region in REGIONS[1:])
+    (command,) = (shlex.split(line) for line in said.splitlines() if "submit setup" in line)
+    assert command[:3] == ["submit", "setup", "--config"]
+    cli(*command[1:])
+    assert set(google.storage.buckets) == {f"{PROJECT}-submit-{region}" for region in REGIONS}
+
+
+def test_a_fallback_that_is_not_in_the_file_is_set_up_by_its_region(cli, idle):
+    file = cli.config(project=PROJECT, image=IMAGE)
+    said = cli("train", "--config", file, "--set", "fallback=[{region: asia-east1}]", code=1).stderr
+    assert f"submit setup --project {PROJECT} --region asia-east1" in said and "--config" not in said
 
 
 @pytest.mark.parametrize("shortage", ["quota", "stockout"])

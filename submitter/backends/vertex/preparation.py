@@ -2,6 +2,8 @@
 
 import contextlib
 import getpass
+import os
+import shlex
 import socket
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,7 +15,7 @@ from submitter import clock
 from submitter.backends.vertex import belongings, quotas, readiness, staging
 from submitter.backends.vertex.quote import Quote, quote
 from submitter.errors import InputError, SubmitError
-from submitter.formats import prices, request
+from submitter.formats import load, prices, request
 from submitter.google import buckets, provision
 from submitter.google.calls import ServiceError, once
 from submitter.google.clients import Google, default_project, need_project
@@ -192,6 +194,25 @@ def _fallback_demands(draft: Run, *, has_output: bool) -> Iterator[tuple[Google,
         yield google, replace(demands(job, google.project, output, None), repository=None)
 
 
+def _made_by_setup(job: Job, project: str) -> object:
+    places = [(each.location, output_of(each, project, ""), each.bucket) for each in placements.all_placed(job)]
+    return places, job.repository
+
+
+def _setup_from_the_config(draft: Run, project: str) -> str | None:
+    """The one command that sets up every placement of a job with fallbacks.
+
+    None if its config's file alone does not name the same places, as after a --set or with a --var.
+    """
+    job, file = draft.job, draft.provenance.config_file
+    if not job.fallback or not file or not os.path.isfile(file):
+        return None
+    with contextlib.suppress(SubmitError):
+        if _made_by_setup(load.load(file, converting=True).job, project) == _made_by_setup(job, project):
+            return shlex.join(["submit", "setup", "--config", file, "--project", project])
+    return None
+
+
 def _places(run: Run, price: Quote, obstacles: Sequence[str | None]) -> Iterator[Place]:
     project, given = str(run.job.project), run.job.primary.program.inputs
     for number, (each, obstacle) in enumerate(zip((price, *price.fallbacks), obstacles, strict=True)):
@@ -230,7 +251,11 @@ def prepared(draft: Run, google: Google, store: Store, listener: Listener, more_
         output = output_of(job, google.project, draft.id)
     plan = publishing.ImagePlan(found=draft.images) if draft.images else publishing.plan(google, job, listener)
     own = (google, demands(job, google.project, output, plan.builder))
-    obstacles = readiness.require_anywhere([own, *_fallback_demands(draft, has_output=bool(output))], listener)
+    wanted = [own, *_fallback_demands(draft, has_output=bool(output))]
+    setup = _setup_from_the_config(draft, google.project)
+    obstacles = readiness.require_anywhere(
+        [(there, replace(each, setup_command=setup)) for there, each in wanted], listener
+    )
     for uri in missing_inputs(google, job):
         listener.note(f"Warning: there is nothing at {uri}.")
     if not listener.confirm(price.describe(google.project, plan.describe()) + more_to_know):

@@ -28,6 +28,7 @@ SKIP_VARIABLE = "SUBMIT_SKIP_CHECKS"
 _OF_THE_PROJECT = (Cause.CREDENTIALS, Cause.QUOTA_PROJECT, Cause.BILLING, Cause.PROJECT)
 _API_IS_OFF = "an API that this check needs is off."
 _AS_THE_PROJECT = "see the project's check."
+_IS_MISSING = "does not exist."
 _Standing = Literal["held", "lacking", "lacking on the project", "unknown"]
 
 
@@ -43,6 +44,7 @@ class Demands:
     builder: str | None = None
     quotas: Sequence[Need] = ()
     quotas_are_examples: bool = False  # there is no job, so a lack only warns
+    setup_command: str | None = None  # one that makes all that is missing, to be told once and not with each check
 
     @property
     def buckets(self) -> list[str]:
@@ -209,6 +211,8 @@ class _Inspection:
         if isinstance(location, ServiceError) and location.status != 404:
             return _unchecked("bucket", location, f"roles/storage.bucketViewer on gs://{name}")
         if isinstance(location, ServiceError):
+            if self._demands.setup_command:
+                return Check("bucket", "failed", f"the bucket gs://{name} {_IS_MISSING}")
             return Check("bucket", "failed", provision.no_bucket(self._google, self._demands.job, name))
         if problem := buckets.wrong_region(self._google, name, location):
             return Check("bucket", "failed" if self._demands.runs else "warning", problem)
@@ -219,6 +223,8 @@ class _Inspection:
         if isinstance(answer, ServiceError) and answer.status != 404:
             return _unchecked("repository", answer, "roles/artifactregistry.reader")
         if isinstance(answer, ServiceError):
+            if self._demands.setup_command:
+                return Check("repository", "failed", f"the repository {repository} {_IS_MISSING}")
             job = self._demands.job
             if any(self.bucket(name).result == "failed" for name in self._demands.buckets):
                 job = job.model_copy(update={"bucket": None})  # or setup would stop at the bucket
@@ -295,21 +301,23 @@ def require_anywhere(wanted: Sequence[tuple[Google, Demands]], listener: Listene
     everything = list({entry.describe(): entry for found in checks_by_place for entry in found}.values())
     if not all(lacks):
         everything = [replace(entry, result="warning") if _lacks_quota(entry) else entry for entry in everything]
-    _raise_or_warn(wanted[0][0], everything, listener)
+    _raise_or_warn(*wanted[0], everything, listener)
     return [None if not lack or _is_overruled() else f"{lack.name}: {lack.detail.partition('.')[0]}." for lack in lacks]
 
 
 def require(google: Google, demands: Demands, listener: Listener) -> None:
-    _raise_or_warn(google, check(google, demands), listener)
+    _raise_or_warn(google, demands, check(google, demands), listener)
 
 
-def _raise_or_warn(google: Google, found: Sequence[Check], listener: Listener) -> None:
+def _raise_or_warn(google: Google, demands: Demands, found: Sequence[Check], listener: Listener) -> None:
     """Raises with everything that is wrong, so that one round of mending is enough."""
     remarks = [entry for entry in found if entry.result != "ok"]
     if any(entry.result == "failed" for entry in found) and not _is_overruled():
         remarks.sort(key=lambda entry: ("failed", "warning", "skipped").index(entry.result))
         follows_from_others = (_API_IS_OFF, _AS_THE_PROJECT)
         lines = "\n".join(entry.describe() for entry in remarks if not entry.detail.endswith(follows_from_others))
+        if demands.setup_command and any(entry.detail.endswith(_IS_MISSING) for entry in remarks):
+            lines += f"\nCreate what is missing with:\n  {demands.setup_command}"
         raise SubmitError(f"{google.project} is not ready. Nothing was built or submitted.\n{lines}")
     for entry in remarks:
         listener.note(f"{'Note' if entry.result == 'skipped' else 'Warning'}: {entry.name}: {entry.detail}")
