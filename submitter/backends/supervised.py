@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from submitter import clock
 from submitter.backends import carrying_on
-from submitter.errors import Overtaken, SubmitError
+from submitter.errors import InputError, Overtaken, SubmitError
 from submitter.history.store import JobStore, Lease, Store
 from submitter.job.model import Job
 from submitter.job.state import Run
@@ -66,11 +66,29 @@ class SupervisedBackend(ABC):
     def fingerprint(self, job: Job, uri: str) -> str | None:
         return None
 
-    def _check_resumable(self, run: Run) -> None:
-        if self._store_of(run).is_cancel_requested(run.id):
-            return
+    @staticmethod
+    def _check_can_start_trials(run: Run) -> None:
         carrying_on.check_keys_are_known(run)
         read_secrets(run.job.secret_env)
+
+    def _check_resumable(self, run: Run) -> None:
+        if not self._store_of(run).is_cancel_requested(run.id):
+            self._check_can_start_trials(run)
+
+    def _check_before_the_lease(self, run: Run) -> None:
+        """Tell at once what would keep this process from supervising, as another machine's lease takes a while.
+
+        Whether that machine still runs the job shows only after the wait. If it does, watching needs no secrets.
+        """
+        try:
+            self._check_can_start_trials(run)
+        except InputError as error:
+            now = self.refresh(run)
+            if now.finished or self._store.is_leased(run.id) or self._store_of(run).is_cancel_requested(run.id):
+                return
+            if now.state == "interrupted":
+                raise
+            self._listener.note(f"Warning: this shell can watch the job, but not carry it on: {error}")
 
     def _lease(self, run: Run) -> Lease | None:
         return self._held.pop(run.id, None) or self._store_of(run).acquire(run.id)
@@ -165,6 +183,7 @@ class SupervisedBackend(ABC):
         return SubmitError(f"{cause}\nThe job is interrupted. Carry on with: submit {verb} {run.id}")
 
     def follow(self, run: Run) -> Run:
+        self._check_before_the_lease(run)
         if (lease := self._lease(run)) and (run := self.supervise(run, lease)).finished:
             return run
         while not (run := self.refresh(run)).finished and run.state != "interrupted":

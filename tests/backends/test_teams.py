@@ -209,6 +209,33 @@ def test_without_access_to_the_bucket_a_job_is_still_submitted_and_found(cli, id
     assert run.resource.startswith(f"projects/{PROJECT_NUMBER}/")
 
 
+@pytest.mark.parametrize("has_lease_run_out", [False, True])
+def test_resume_tells_of_a_missing_secret_before_any_wait(cli, idle, move_house, monkeypatch, has_lease_run_out):
+    class Dies(Told):
+        def submitted(self, run):
+            raise KeyboardInterrupt
+
+    class Timed(Told):
+        told_at = None
+
+        def note(self, message):
+            if "TOKEN" in message and "has not set" in message:
+                self.told_at = clock.now()
+
+    monkeypatch.setenv("TOKEN", "hunter2-secret")
+    with pytest.raises(KeyboardInterrupt):
+        submitter.submit(api.load(config(cli, search=search(engine="steered"), secret_env=["TOKEN"])), listener=Dies())
+    move_house()
+    monkeypatch.delenv("TOKEN")
+    clock.sleep(60 if has_lease_run_out else 0)
+
+    run, told, began = submitter.find("demo", project=PROJECT), Timed(), clock.now()
+    with pytest.raises(InputError, match="TOKEN, which this shell has not set"):
+        api.wait(run, listener=told)
+    assert (clock.now() if has_lease_run_out else told.told_at) == began
+    assert not idle.vertex.jobs
+
+
 def test_two_machines_that_resume_one_search_at_once_make_no_duplicate(cli, google):
     file = config(cli, "--pause=0.3", search=search(max_trials=6, parallel_trials=2, engine="steered"))
     first = cli.start("train", "--config", file)
