@@ -6,7 +6,7 @@ from pathlib import Path
 
 from submit_trainer.runtime.objects import is_in_cloud
 from submitter.errors import ConfigError
-from submitter.formats import legacy, text, vertex
+from submitter.formats import legacy, shorthands, text, vertex
 from submitter.formats.nodes import Node
 from submitter.job.fields import plain
 
@@ -22,6 +22,8 @@ def _replaces_all(holder: str, entry: Node) -> bool:
 
 
 def _merged(under: Node, over: Node, holder: str = "") -> Node:
+    """`holder` is the key that both are the value of, or empty where that is a name of the user's."""
+    under = shorthands.as_mapping(holder, under)
     if not isinstance(under.value, dict) or not isinstance(over.value, dict):
         return over
     entries = dict(under.mapping)
@@ -29,9 +31,10 @@ def _merged(under: Node, over: Node, holder: str = "") -> Node:
         inherited = entries.pop(key if holder in _OF_NAMES else under.spelling(key) or key, None)
         if entry.value is None:
             continue
-        is_whole = inherited is None or _replaces_all(holder, entry)
-        inner = "" if holder in _OF_NAMES else plain(key)
-        entries[key] = entry if inherited is None or is_whole else _merged(inherited, entry, inner)
+        if inherited is None or _replaces_all(holder, entry):
+            entries[key] = entry
+        else:
+            entries[key] = _merged(inherited, entry, "" if holder in _OF_NAMES else plain(key))
     return replace(over, value=entries)
 
 

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from submitter.errors import ConfigError, Problem
-from submitter.formats import passthrough, text
+from submitter.formats import passthrough, shorthands, text
 from submitter.formats.nodes import Fields, Node, Report, mapping_of, unknown_key
 from submitter.job.fields import ConfigModel, plain
 from submitter.job.findings import KeyPath
@@ -103,8 +103,8 @@ def override(root: Node, key: str, value: str, flag: str) -> Node:
             steps = [".".join(steps[:length]), *steps[length:]]
         name = node.spelling(steps[0]) or steps[0]
         child = node.mapping.get(name) or replace(leaf, value=None)
-        if plain(name) == "accelerator" and child.text and steps[1:]:
-            child = child.holding({"type": child})
+        if steps[1:]:
+            child = shorthands.as_mapping(name, child)
         return replace(
             node, value=node.mapping | {name: put(child, steps[1:], "" if holder in _ENTRIES else plain(name))}
         )

@@ -97,3 +97,22 @@ def test_files_that_each_name_the_next_twice_are_refused_quickly(cli):
         cli.write(f"{level}.yaml", f"extends: [{level + 1}.yaml, {level + 1}.yaml]")
     cli.write("40.yaml", "spot: true")
     assert "at most 50 files" in refusal(cli.folder / "0.yaml")
+
+
+@pytest.mark.parametrize(
+    ("inherited", "own", "expected"),
+    [
+        ("T4", "{count: 2}", ("NVIDIA_TESLA_T4", 2)),
+        ("T4", "{type: V100}", ("NVIDIA_TESLA_V100", 1)),
+        ("{type: T4, count: 2}", "V100", ("NVIDIA_TESLA_V100", 1)),
+    ],
+)
+def test_a_mapping_merges_over_an_accelerator_that_is_one_word(cli, inherited, own, expected):
+    cli.write("team.yaml", f"{TEAM}accelerator: {inherited}")
+    accelerator = load(cli.write("job.yaml", f"extends: team.yaml\naccelerator: {own}")).job.accelerator
+    assert (accelerator.type, accelerator.count) == expected
+
+
+def test_a_count_over_no_accelerator_asks_for_the_type(cli):
+    cli.write("team.yaml", f"{TEAM}accelerator: none")
+    assert "needs type" in refusal(cli.write("job.yaml", "extends: team.yaml\naccelerator: {count: 2}"))
