@@ -40,6 +40,11 @@ class Accelerator(ConfigModel):
         return hardware.accelerator_name(name)
 
 
+def disk_of_size(size: str) -> dict[str, str]:
+    """What `disk: 200` and `disk: 200GB` stand for."""
+    return {"size_gb": size.lower().removesuffix("gb").strip()}
+
+
 class Disk(ConfigModel):
     type: Annotated[str | None, BeforeValidator(lambda name: str(lower(name)).replace("_", "-"))] = None
     """pd-ssd (the default), pd-standard or hyperdisk-balanced."""
@@ -48,7 +53,7 @@ class Disk(ConfigModel):
     @model_validator(mode="before")
     @classmethod
     def _from_size(cls, data: Any) -> Any:
-        return {"size_gb": str(data).lower().removesuffix("gb").strip()} if isinstance(data, str | int) else data
+        return disk_of_size(str(data)) if isinstance(data, str | int) else data
 
 
 class Package(ConfigModel):

@@ -116,3 +116,11 @@ def test_a_mapping_merges_over_an_accelerator_that_is_one_word(cli, inherited, o
 def test_a_count_over_no_accelerator_asks_for_the_type(cli):
     cli.write("team.yaml", f"{TEAM}accelerator: none")
     assert "needs type" in refusal(cli.write("job.yaml", "extends: team.yaml\naccelerator: {count: 2}"))
+
+
+@pytest.mark.parametrize("size", ["500", "500 GB"])
+def test_a_disk_keeps_its_size_when_only_its_type_is_changed(cli, size):
+    team = cli.write("team.yaml", f"{TEAM}disk: {size}")
+    extended = load(cli.write("job.yaml", "extends: team.yaml\ndisk: {type: pd-standard}"))
+    for config in (extended, load(team, {"disk.type": "pd-standard"})):
+        assert (config.job.disk.type, config.job.disk.size_gb) == ("pd-standard", 500)
