@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from datetime import datetime
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
@@ -23,16 +23,29 @@ def zone_named(name: str) -> ZoneInfo:
         raise InputError(f"{name[:80]!r} is not a time zone, such as UTC or Europe/Paris.") from None
 
 
+def _fault_in(fields: list[str]) -> str | None:
+    try:
+        CronSim(" ".join(fields), datetime.now(UTC))
+    except CronSimError as error:
+        return str(error).lower()
+    return None
+
+
 class Timetable:
     def __init__(self, cron: str, time_zone: str) -> None:
         fields = cron.split()
         self.cron, self._zone = " ".join(fields), zone_named(time_zone)
         if len(fields) != 5 or len(cron) > 500 or not all(map(_FIELD.fullmatch, fields)):
             raise InputError(f"{cron[:80]!r} is not a cron line. {_FORM}")
-        try:
-            CronSim(self.cron, datetime.now(self._zone))
-        except CronSimError as error:
-            raise InputError(f"{cron[:80]!r} is not a cron line: {str(error).lower()}. {_FORM}") from None
+        if fault := _fault_in(fields):
+            in_every_month = [*fields[:3], "*", fields[4]]
+            on_every_day = [*fields[:2], "*", *fields[3:]]
+            if not _fault_in(in_every_month) and not _fault_in(on_every_day):  # each is sound, but not both together
+                raise InputError(
+                    f"{cron[:80]!r} never fires, as none of its months has that day. "
+                    "It is not a cron line that can be scheduled."
+                )
+            raise InputError(f"{cron[:80]!r} is not a cron line: {fault}. {_FORM}")
 
     def _at(self, moment: float) -> datetime:
         return datetime.fromtimestamp(moment, self._zone)

@@ -1,0 +1,21 @@
+import pytest
+
+from submitter import InputError
+from submitter.job.timetable import Timetable
+
+
+@pytest.mark.parametrize("line", ["0 3 31 2 *", "0 3 30,31 feb *", "0 3 31 4,6 *"])
+def test_a_day_that_its_months_lack_is_said_never_to_fire(line):
+    with pytest.raises(InputError, match="never fires"):
+        Timetable(line, "UTC")
+
+
+@pytest.mark.parametrize(("line", "field"), [("0 3 32 2 *", "day"), ("0 3 31 13 *", "month"), ("0 25 31 2 *", "hour")])
+def test_a_value_out_of_range_is_blamed_on_its_field(line, field):
+    with pytest.raises(InputError, match=f"is not a cron line: bad {field}"):
+        Timetable(line, "UTC")
+
+
+@pytest.mark.parametrize("line", ["0 3 29 2 *", "0 3 31 2,3 *", "0 3 31 2 mon"])
+def test_a_line_that_fires_seldom_is_taken(line):
+    assert Timetable(line, "UTC").after(0, 1)
