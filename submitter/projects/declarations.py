@@ -1,5 +1,6 @@
 """Which file declares a project's dependencies. Its own tool reads it, while the image is built."""
 
+import functools
 import re
 import tomllib
 from dataclasses import dataclass
@@ -32,11 +33,25 @@ def text_of(path: Path) -> str:
         return ""
 
 
-def table(path: Path, *keys: str) -> dict[str, Any]:
-    """One table of a TOML file, or an empty one."""
+@functools.lru_cache(maxsize=16)
+def _parsed(text: str) -> dict[str, Any]:
+    """Cached by the text and not the path, so an edited file is parsed again. Callers must not change the result."""
+    return tomllib.loads(text)
+
+
+def checked_table(path: Path) -> dict[str, Any]:
+    """A whole TOML file. It raises for a broken one, which a build must not take for an empty one."""
     try:
-        found: Any = tomllib.loads(text_of(path))
-    except (tomllib.TOMLDecodeError, RecursionError):
+        return _parsed(text_of(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"cannot read the requirements in {path}: {error}") from error
+
+
+def table(path: Path, *keys: str) -> dict[str, Any]:
+    """One table of a TOML file. Empty if it is absent, or the file is broken."""
+    try:
+        found: Any = checked_table(path)
+    except InputError:
         return {}
     for key in keys:
         found = found.get(key) if isinstance(found, dict) else None
@@ -44,7 +59,7 @@ def table(path: Path, *keys: str) -> dict[str, Any]:
 
 
 def is_project(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in MANIFESTS[:2])
+    return any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
 
 
 def has_src_layout(folder: Path) -> bool:
@@ -90,10 +105,12 @@ def allowed_pythons(job: Job) -> list[str]:
     from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
     pyproject = Path(job.source or "", "pyproject.toml")
-    poetrys = str(table(pyproject, "tool", "poetry", "dependencies").get("python", ""))
-    poetrys = re.sub(r"^~? *(\d+\.\d+)[.\d*]*$", r"==\1.*", poetrys).replace("^", ">=")
+    poetry_range = str(table(pyproject, "tool", "poetry", "dependencies").get("python", ""))
+    # In pip's spelling: 3.11 and ~3.11 are ==3.11.*, and ^3.11 is >=3.11.
+    poetry_range = re.sub(r"^~? *(\d+\.\d+)[.\d*]*$", r"==\1.*", poetry_range).replace("^", ">=")
+    declared_range = str(table(pyproject, "project").get("requires-python", poetry_range))
     try:
-        wanted = SpecifierSet(str(table(pyproject, "project").get("requires-python", poetrys)) if job.source else "")
+        wanted = SpecifierSet(declared_range if job.source else "")
     except InvalidSpecifier:
         return list(PYTHONS)
     return [python for python in PYTHONS if any(f"{python}.{patch}" in wanted for patch in range(30))]
@@ -101,12 +118,5 @@ def allowed_pythons(job: Job) -> list[str]:
 
 def other_python(job: Job) -> str | None:
     """The version for the base image, if the project rules out the default one."""
-    return next((python for python in allowed_pythons(job)[:1] if python != PYTHONS[0]), None)
-
-
-def checked_table(path: Path) -> dict[str, Any]:
-    """For a build, which must not take a broken file for an empty one."""
-    try:
-        return tomllib.loads(text_of(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"cannot read the requirements in {path}: {error}") from error
+    allowed = allowed_pythons(job)
+    return allowed[0] if allowed and allowed[0] != PYTHONS[0] else None
