@@ -1,1 +1,1 @@
-"""Builds and pushes training images through the docker SDK."""
+"""What goes into a training image, and the builders that make and push it."""

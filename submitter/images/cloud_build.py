@@ -18,8 +18,10 @@ from submitter.google.calls import TIMEOUT, ForeignReply, ServiceError, once, pa
 from submitter.google.clients import Google
 from submitter.google.refusals import Cause, build_account_advice
 from submitter.images import cuda_fit
+from submitter.images.base import Builder
 from submitter.images.builder import new_work
 from submitter.images.recipe import DOCKERFILE, Recipe
+from submitter.images.registry import Login, NeedsLogin
 from submitter.listener import Listener
 
 USD_A_MINUTE = 0.006  # of the default machine, an e2-standard-2
@@ -269,3 +271,22 @@ class CloudBuild:
         was_denied = kind == "PUSH_NOT_AUTHORIZED" or any(line.startswith("denied:") for line in self._last_lines)
         advice = self._account_advice() if was_denied else ""
         raise SubmitError(f"Cloud Build ended with {status}: {cause.rstrip('.')}.{tail}{advice}")
+
+
+class CloudBuilder(Builder):
+    title = "Cloud Build"
+
+    def describe(self, why: str, images: int) -> str:
+        most = images * MOST_MINUTES * USD_A_MINUTE
+        return f"{super().describe(why, images)}, at ${USD_A_MINUTE} a minute: at most ${most:.2f} more"
+
+    def find(self, target: str, tag: str, login: Login) -> str | None:
+        try:
+            return super().find(target, tag, login)
+        except NeedsLogin as error:
+            raise NeedsLogin(f"it signs in only to Google's registries, and {error}") from error
+
+    def publish(
+        self, google: Google, recipe: Recipe, target: str, bucket: str, listener: Listener, *, cache: bool
+    ) -> str:
+        return CloudBuild(google, bucket, listener).run(recipe, target, cache=cache)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from submitter.errors import SubmitError
+from submitter.listener import Listener
 
 # A build step or a layer's upload can be silent for a long time.
 _TIMEOUT = 1800
@@ -69,3 +70,13 @@ def checked(stream: Iterable[dict[str, Any]], action: str) -> Iterator[dict[str,
             message = (event.get("errorDetail") or {}).get("message") or event.get("error")
             raise SubmitError(f"Docker could not {action}: {message}")
         yield event
+
+
+def show_progress(event: dict[str, Any], listener: Listener) -> None:
+    detail = event.get("progressDetail") or {}
+    if detail.get("total"):
+        listener.transfer(
+            f"layer {event.get('id')}", min(detail.get("current", 0), detail["total"] - 1), detail["total"]
+        )
+    elif event.get("status") in ("Pushed", "Pull complete"):
+        listener.transfer(f"layer {event.get('id')}", 1, 1)

@@ -1,49 +1,49 @@
-"""Gets a job's images into its repository: with Docker, with Cloud Build, or not at all if they are there."""
+"""Gets a job's images into its repository: it finds those that are there, and has a builder make the others."""
 
+import pkgutil
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
 from urllib.parse import quote
 
-from submitter.errors import InputError
+from submitter.errors import InputError, SubmitError
 from submitter.google import provision
 from submitter.google.calls import ServiceError, retried
 from submitter.google.clients import Google
-from submitter.images import builder, cloud_build, cuda_fit, engine, registry
-from submitter.images.recipe import VERTEX_PLATFORM, Recipe, recipe
+from submitter.images import cuda_fit, registry
+from submitter.images.base import QUICK_SECONDS, Builder
+from submitter.images.recipe import Recipe, recipe
+from submitter.job.builders import BUILDERS
 from submitter.job.model import Job
 from submitter.listener import Listener
-
-BuilderName = Literal["docker", "cloud"]
-_QUICK_SECONDS = 3
 
 
 @dataclass(frozen=True)
 class Choice:
-    builder: BuilderName
+    builder: str  # its name in BUILDERS
     why: str
-    docker: Any = None  # the engine's client, if Docker builds and one answers
+    implementation: Builder
+
+
+def _builder_named(name: str) -> Builder:
+    builder: Builder = pkgutil.resolve_name(BUILDERS[name])()
+    return builder
 
 
 def choose(job: Job) -> Choice:
-    """An engine of another architecture does not count: emulated builds are slow, and may lose the platform."""
-    if job.builder == "cloud":
-        return Choice("cloud", "as asked")
-    try:
-        client = engine.connect(_QUICK_SECONDS)
-    except engine.NoEngine:
-        return Choice("docker", "as asked") if job.builder == "docker" else Choice("cloud", "no Docker engine answers")
-    if job.builder == "docker":
-        return Choice("docker", "as asked", client)
-    if (platform := engine.platform(client)) != VERTEX_PLATFORM:
-        return Choice("cloud", f"the Docker engine here is {platform}, and Vertex needs {VERTEX_PLATFORM}")
-    return Choice("docker", f"an engine for {VERTEX_PLATFORM} answers", client)
+    """The builder that the job names, or else the first that has no obstacle."""
+    if job.builder != "auto":
+        return Choice(job.builder, "as asked", _builder_named(job.builder))
+    obstacles: list[str] = []
+    for name in BUILDERS:
+        builder = _builder_named(name)
+        if (obstacle := builder.obstacle()) is None:
+            return Choice(name, "; ".join(obstacles) or builder.merit, builder)
+        obstacles.append(obstacle)
+    raise SubmitError(f"nothing can build the image: {'; '.join(obstacles)}.")
 
 
-def cloud_price(why: str, images: int = 1) -> str:
-    most = images * cloud_build.MOST_MINUTES * cloud_build.USD_A_MINUTE
-    return (
-        f"Image:      built by Cloud Build ({why}), at ${cloud_build.USD_A_MINUTE} a minute: at most ${most:.2f} more"
-    )
+def cloud_price(why: str, images: int) -> str:
+    """For a dry run, which does not look for a builder."""
+    return _builder_named("cloud").describe(why, images)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class ImagePlan:
     missing: dict[str, Recipe] = field(default_factory=dict)
 
     @property
-    def builder(self) -> BuilderName | None:
+    def builder(self) -> str | None:
         """None if there is nothing to build."""
         return self.choice.builder if self.choice and self.missing else None
 
@@ -65,14 +65,12 @@ class ImagePlan:
         """A line for the price prompt."""
         if self.choice is None or not self.missing:
             return ""
-        if self.builder == "cloud":
-            return cloud_price(self.choice.why, len(self.missing))
-        return f"Image:      built by Docker ({self.choice.why})"
+        return self.choice.implementation.describe(self.choice.why, len(self.missing))
 
 
 def _tagged_digest(google: Google, repository_name: str, package: str, tag: str, *, is_quick: bool) -> str | None:
     path = f"v1/{repository_name}/packages/{quote(package, safe='')}/tags/{tag}"
-    seconds, attempts = (_QUICK_SECONDS, 1) if is_quick else (20, 4)
+    seconds, attempts = (QUICK_SECONDS, 1) if is_quick else (20, 4)
     try:
         answer = retried(
             "look for the image", "artifactregistry", lambda: google.ask("artifactregistry", path, seconds), attempts
@@ -86,17 +84,13 @@ def _tagged_digest(google: Google, repository_name: str, package: str, tag: str,
 def _digest(google: Google, choice: Choice, target: str, tag: str) -> str | None:
     if place := provision.in_artifact_registry(target):
         return _tagged_digest(google, *place, tag, is_quick=True)
-    login = builder.fresh_login(target, google.token)
-    if choice.docker:
-        return builder.digest_in_registry(choice.docker, f"{target}:{tag}", login)
+    builder = choice.implementation
     try:
-        return registry.digest_of(target, tag, login)
+        return builder.find(target, tag, registry.fresh_login(target, google.token))
     except registry.NeedsLogin as error:
-        if choice.builder == "docker":
-            return None
         raise InputError(
-            f"Cloud Build would build the image ({choice.why}), but it signs in only to Google's registries, and "
-            f"{error} Leave out `repository`, or build with Docker."
+            f"{builder.title} would build the image ({choice.why}), but {error} "
+            "Leave out `repository`, or build with Docker."
         ) from error
 
 
@@ -116,13 +110,13 @@ def plan(google: Google, job: Job, listener: Listener, *, cache: bool = True) ->
             cuda_fit.warn(wanted, listener)
         else:
             missing[flavour] = wanted
-    if missing and choice.builder == "docker" and choice.docker is None:
-        choice = Choice("docker", choice.why, engine.connect())  # which says what is wrong
+    if missing:
+        choice.implementation.require()
     return ImagePlan(repository, choice, cache, found, missing)
 
 
 def publish(google: Google, images: ImagePlan, bucket: str, listener: Listener) -> dict[str, str]:
-    """Each built-in name's URI, with its digest. Cloud Build keeps its source and its log in the bucket."""
+    """Each built-in name's URI, with its digest. A builder may keep its source and its log in the bucket."""
     published = dict(images.found)
     for flavour, planned in images.missing.items():
         wanted = replace(planned)  # a copy works its tag out again: a file may have been edited since the plan
@@ -131,13 +125,10 @@ def publish(google: Google, images: ImagePlan, bucket: str, listener: Listener) 
         # The first look was hurried, and a colleague may have pushed it while the price was being read.
         if images.cache and place and (digest := _tagged_digest(google, *place, wanted.tag, is_quick=False)):
             listener.note(f"The registry already has {target}:{wanted.tag}")
-        elif client := images.choice and images.choice.docker:
-            name = builder.build(client, wanted, listener, cache=images.cache)
-            digest = builder.push(
-                client, name, target, wanted.tag, lambda: builder.fresh_login(images.repository, google.token), listener
-            )
         else:
-            digest = cloud_build.CloudBuild(google, bucket, listener).run(wanted, target, cache=images.cache)
+            assert images.choice is not None
+            builder = images.choice.implementation
+            digest = builder.publish(google, wanted, target, bucket, listener, cache=images.cache)
         published[flavour] = f"{target}@{digest}"
     return published
 

@@ -1,9 +1,12 @@
-"""Asks a registry for an image's digest over its own HTTP API, for when there is no Docker engine to ask."""
+"""Signing in to a registry, and asking it for an image's digest over its own HTTP API, with no Docker engine."""
+
+import re
+from collections.abc import Callable
 
 from submit_trainer.runtime.storage import is_loopback
 from submitter.errors import SubmitError
-from submitter.images.builder import Login
 
+Login = dict[str, str] | None  # None leaves it to Docker's own sign-in
 _TIMEOUT = 5
 _MANIFESTS = (
     "application/vnd.docker.distribution.manifest.v2+json",
@@ -15,6 +18,16 @@ _MANIFESTS = (
 
 class NeedsLogin(SubmitError):
     """The registry serves nobody who is not signed in."""
+
+
+def is_googles(repository: str) -> bool:
+    """Whether Google's token may be sent to this repository's registry."""
+    host = repository.partition("/")[0]
+    return bool(re.fullmatch(r"[a-z0-9-]+-docker\.pkg\.dev|([a-z0-9-]+\.)?gcr\.io", host))
+
+
+def fresh_login(repository: str, google_token: Callable[[], str]) -> Login:
+    return {"username": "oauth2accesstoken", "password": google_token()} if is_googles(repository) else None
 
 
 def digest_of(image: str, tag: str, login: Login) -> str | None:

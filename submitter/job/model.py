@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, mo
 from submit_trainer.runtime.adapter.instructions import DEFAULT_FLAG_STYLE
 from submit_trainer.runtime.adapter.templates import names_in
 from submitter.job import hardware
+from submitter.job.builders import BuilderKey
 from submitter.job.fields import ConfigModel, Lowered, Seconds, Texts, Whole, Words, listed, lower
 from submitter.job.metrics import Metric
 from submitter.job.program import Program, resolve
@@ -203,7 +204,7 @@ class Job(ConfigModel):
     """rapids, tensorflow or cpu, which are built for you; or an image URI."""
     base_image: str | None = None
     """What a built image starts from. Your program runs on its Python, 3.11 or later, and sees its packages."""
-    builder: Annotated[Literal["auto", "docker", "cloud"], Lowered] = "auto"
+    builder: Annotated[BuilderKey, Lowered] = "auto"
     """What builds the image for Vertex. auto is Docker where an engine builds linux/amd64, and else Cloud Build."""
     command: Command = []
     """Default: the built-in trainer, or the image's own entry point."""

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from submitter import Job, SubmitError
-from submitter.images import builder
+from submitter.images import builder, docker_builder
 from submitter.images.recipe import recipe
 from submitter.images.registry import digest_of
 from submitter.listener import Listener
@@ -92,7 +92,7 @@ def test_a_push_outlives_tokens_that_each_last_for_one_layer(cli, engine, start_
     registry = start_registry().partition("/")[0]
     door = ExpiringTokens(registry, bytes_a_token=3 * 2**20)
     image = builder.build(engine, wanted, Listener())
-    digest = builder.push(engine, image, f"{door.host}/team/custom", wanted.tag, door.login, Listener())
+    digest = docker_builder.push(engine, image, f"{door.host}/team/custom", wanted.tag, door.login, Listener())
     door.server.shutdown()
     assert door.refusals and digest == digest_of(f"{registry}/team/custom", wanted.tag, None)
 

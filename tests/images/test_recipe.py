@@ -3,7 +3,7 @@ import os
 import pytest
 
 from submitter import Job, SubmitError
-from submitter.images import builder, engine, source
+from submitter.images import builder, engine, registry, source
 from submitter.images.recipe import DOCKERFILE, recipe
 from submitter.listener import Listener
 
@@ -108,7 +108,7 @@ def test_a_users_own_cuda_wheels_are_made_findable_in_the_cpu_image_too(cli):
     ],
 )
 def test_googles_token_goes_only_to_googles_registries(repository, expected):
-    assert builder.is_googles(repository) is expected
+    assert registry.is_googles(repository) is expected
 
 
 def test_an_error_inside_a_stream_stops_it():
