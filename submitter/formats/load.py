@@ -20,7 +20,6 @@ from submitter.job.fields import plain
 from submitter.job.findings import Finding
 from submitter.job.model import Job
 from submitter.job.program import DATA_FLAG, TRAINERS_PATHS, Trainer
-from submitter.job.space import walk
 from submitter.job.wire import SCHEDULE_LABEL
 from submitter.projects import checks as project_checks
 
@@ -125,7 +124,7 @@ def _files(job: Job) -> list[Finding]:
 
 
 def _note_sorting(tree: Node, job: Job, report: Report) -> None:
-    for name, parameter in walk(job.search.parameters) if job.search else ():
+    for name, parameter in job.searched_parameters:
         typed: Node | None = tree
         for step in ("search", "parameters", name, "values"):
             typed = typed and typed.child(step)

@@ -8,7 +8,7 @@ from submit_trainer.runtime.adapter import templates
 from submit_trainer.runtime.adapter.instructions import DEFAULT_FLAG_STYLE, Instructions
 from submitter.job.arguments import as_word
 from submitter.job.model import NO_FLAGS, Job, Replicas
-from submitter.job.space import Value, walk
+from submitter.job.space import Value
 
 ABSENT = "[]"  # under `fixed`: a conditional parameter that this run does not have
 
@@ -27,7 +27,7 @@ def value_types(job: Job) -> dict[str, list[str]]:
     types = {name.lstrip("-"): ["input"] for name in job.inputs}
     by_class = {bool: "switch", int: "integer", float: "double", str: "categorical"}
     types |= {name: [by_class[type(fixed_value(text))]] for name, text in job.fixed.items()}
-    for name, parameter in walk(job.search.parameters) if job.search else ():
+    for name, parameter in job.searched_parameters:
         types.setdefault(name, []).append(parameter.type)
     return types | ({job.recurring.flag: ["integer"]} if job.recurring else {})
 
@@ -77,8 +77,7 @@ def needs(job: Job, pool: Replicas) -> dict[tuple[str, ...], str]:
 
 def whole_number_lists(job: Job) -> list[str]:
     """Vertex would send these parameters' values as floats."""
-    parameters = walk(job.search.parameters) if job.search else ()
-    return [name for name, parameter in parameters if parameter.type == "integer" and parameter.choices]
+    return [name for name, each in job.searched_parameters if each.type == "integer" and each.choices]
 
 
 def has_own_folder(job: Job) -> bool:

@@ -102,8 +102,6 @@ def _labels(job: Job) -> Iterator[Finding]:
 
 
 def _programs(job: Job) -> Iterator[Finding]:
-    tuned = [name for name, _ in walk(job.search.parameters)] if job.search else []
-    tuned += [job.recurring.flag] if job.recurring else []
     for pool in job.replica_pools():
         variables = [*pool.env, *job.secret_env]
         for name in variables:
@@ -122,7 +120,7 @@ def _programs(job: Job) -> Iterator[Finding]:
             flag = word.partition("=")[0]
             if any(flag.lstrip("-") in names_in(text) for text in pool.args[index : index + 2]):
                 continue  # as in --rate={{rate}}
-            if flag.startswith("--") and flag[2:] in [*tuned, *job.fixed]:
+            if flag.startswith("--") and flag[2:] in [*job.tuned_names, *job.fixed]:
                 yield Finding(path_of(job, pool, "args", index), f"{flag} is both fixed here and tuned. Keep one.")
             elif flag.startswith("--") and flag.lstrip("-") in {name.lstrip("-") for name in job.inputs}:
                 yield Finding(path_of(job, pool, "args", index), f"{flag} is set here and by inputs. Keep one.")
@@ -177,7 +175,7 @@ def _layout(job: Job) -> Iterator[Finding]:
 
 def _engine(job: Job) -> Iterator[Finding]:
     block, pool = "recurring" if job.recurring else "search", job.primary
-    if job.packed and sum(each.replicas for each in job.replica_pools()) > 1:
+    if job.packed and job.is_distributed:
         message = "a packed trial has one machine, so it cannot have workers or other pools."
         yield Finding((block, "engine"), f"{message} Use `{block}.engine: steered`.", fatal=job.may_use_vertex)
     has_a_limit = job.search and (job.search.max_trials or job.search.max_time or job.budget_usd)

@@ -74,8 +74,7 @@ def forecast(job: Job, engine: Engine, lengths: Lengths, hourly_usd: float = 0.0
 
 def with_our_loop(job: Job) -> Engine:
     """The engine to name to someone whose search needs our loop."""
-    is_distributed = sum(pool.replicas for pool in job.replica_pools()) > 1
-    return "packed" if job.primary.program.is_built and not is_distributed else "steered"
+    return "packed" if job.primary.program.is_built and not job.is_distributed else "steered"
 
 
 def usable(job: Job) -> list[Engine]:
@@ -83,8 +82,7 @@ def usable(job: Job) -> list[Engine]:
     program = job.primary.program
     if not (program.is_built or program.uses_wrapper or job.engine != "managed"):
         return ["managed"]
-    is_distributed = sum(pool.replicas for pool in job.replica_pools()) > 1
-    ours: list[Engine] = ["steered"] if is_distributed else ["steered", "packed"]
+    ours: list[Engine] = ["steered"] if job.is_distributed else ["steered", "packed"]
     return ours if job.search and job.search.needs_our_loop else ["managed", *ours]
 
 

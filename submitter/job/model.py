@@ -14,7 +14,7 @@ from submitter.job.builders import BuilderKey
 from submitter.job.fields import ConfigModel, Lowered, Seconds, Texts, Whole, Words, listed, lower
 from submitter.job.metrics import Metric
 from submitter.job.program import Program, resolve
-from submitter.job.space import Engine, Search, usable_name, usable_tag
+from submitter.job.space import Engine, Parameter, Search, usable_name, usable_tag, walk
 from submitter.job.wire import SCHEDULE_LABEL
 
 ROLES = ("primary", "workers", "servers", "evaluators")  # in the order of Vertex's worker pools
@@ -306,6 +306,17 @@ class Job(ConfigModel):
         return self.metric or next(iter(self.metrics), None)
 
     @property
+    def searched_parameters(self) -> list[tuple[str, Parameter]]:
+        """Conditional ones included. A name comes twice if two branches have it."""
+        return list(walk(self.search.parameters)) if self.search else []
+
+    @property
+    def tuned_names(self) -> list[str]:
+        """The parameters that change from trial to trial, in a search or a recurring job."""
+        searched = [name for name, _ in self.searched_parameters]
+        return [*searched, self.recurring.flag] if self.recurring else searched
+
+    @property
     def sign(self) -> int:
         """1 where a higher metric is better, -1 where a lower one is."""
         watched = self.search or self.recurring
@@ -347,6 +358,11 @@ class Job(ConfigModel):
         if self.workers:
             pools["workers"] = (self.pools.primary or Pool()).model_copy(update={"replicas": self.workers})
         return [self.primary, *(self._resolve(role, pool) for role, pool in pools.items() if pool)]
+
+    @property
+    def is_distributed(self) -> bool:
+        """Whether one trial has several machines."""
+        return sum(pool.replicas for pool in self.replica_pools()) > 1
 
     def built_images(self) -> list[str]:
         """The built-in names of the images that we build for it."""

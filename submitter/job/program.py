@@ -108,14 +108,13 @@ class Trainer(Program):
 
 
 def _tuned_flags(job: "Job") -> list[str]:
-    names = [name for name, _ in walk(job.search.parameters)] if job.search else []
-    return [dashed(name) for name in (*names, *([job.recurring.flag] if job.recurring else []))]
+    return [dashed(name) for name in job.tuned_names]
 
 
 def _trainer_image(job: "Job", args: list[str], *, has_gpu: bool) -> str:
     """The image that the model needs, for every value that a search may give the flags that choose it."""
     choices = [args]
-    for name, parameter in walk(job.search.parameters) if job.search else ():
+    for name, parameter in job.searched_parameters:
         if dashed(name) in ("--model-type", _NAME_FLAG):
             choices = [with_flag(words, dashed(name), str(value)) for words in choices for value in parameter.choices]
     given = [*flags_in(args), *_tuned_flags(job)]

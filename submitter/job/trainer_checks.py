@@ -85,7 +85,7 @@ def _metric_fit(job: Job, pool: Replicas, options: flags.Options) -> Iterator[Fi
 
 def _machine_fit(job: Job, pool: Replicas, options: flags.Options) -> Iterator[Finding]:
     model, image = flags.MODELS[options.model_type], path_of(job, pool, "image")
-    if model.image == "tensorflow" and sum(other.replicas for other in job.replica_pools()) > 1:
+    if model.image == "tensorflow" and job.is_distributed:
         yield Finding(("workers",), f"{options.model_type} trains on one machine. Attach more GPUs to it instead.")
     if pool.image in BUILT_IN_IMAGES and pool.image != model.image:
         if model.image == "tensorflow":
