@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+NO_FLAGS = "none"  # the flag style that adds no parameter to the command line
+
 
 def as_word(flag: str, value: object) -> str:
     """As Vertex passes a parameter. The flag's name may come with its dashes or without."""

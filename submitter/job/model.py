@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, mo
 from submit_trainer.runtime.adapter.instructions import DEFAULT_FLAG_STYLE
 from submit_trainer.runtime.adapter.templates import names_in
 from submitter.job import hardware
+from submitter.job.arguments import NO_FLAGS
 from submitter.job.builders import BuilderKey
 from submitter.job.fields import ConfigModel, Lowered, Seconds, Texts, Whole, Words, listed, lower
 from submitter.job.metrics import Metric
@@ -21,7 +22,6 @@ ROLES = ("primary", "workers", "servers", "evaluators")  # in the order of Verte
 DEFAULT_MACHINE = "n1-standard-4"
 DEFAULT_REGION = "us-central1"
 DEFAULT_TIMEOUT = 7 * 86_400.0  # Vertex's own
-NO_FLAGS = "none"  # as a flag style
 BackendName = Literal["local", "docker", "vertex"]
 
 
@@ -371,6 +371,7 @@ class Job(ConfigModel):
     def _resolve(self, role: str, pool: Pool) -> Replicas:
         args = self.args if pool.args is None else pool.args
         command = self.command if pool.command is None else pool.command
+        env = self.env if pool.env is None else pool.env
         accelerator = pool.accelerator or (None if pool.machine else self.accelerator)
         package = pool.package or (None if pool.image else self.package)
         has_gpu = bool(self.accelerator or accelerator)
@@ -380,8 +381,8 @@ class Job(ConfigModel):
             machine=pool.machine or self.machine,
             accelerator=accelerator,
             disk=pool.disk or (None if pool.machine else self.disk),
-            program=resolve(self, pool.image or self.image, command, args, package, has_gpu=has_gpu),
-            env=self.env if pool.env is None else pool.env,
+            program=resolve(self, pool.image or self.image, command, args, env, package, has_gpu=has_gpu),
+            env=env,
             package=package,
             vertex=pool.vertex,
         )

@@ -4,12 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from submit_trainer.runtime.adapter import templates
-from submit_trainer.runtime.adapter.instructions import DEFAULT_FLAG_STYLE
 from submit_trainer.training import flags, metrics
+from submitter.job import adapting
 from submitter.job.arguments import dashed, flag_value, flags_in, with_flag
 from submitter.job.findings import Finding
-from submitter.job.space import walk
 
 if TYPE_CHECKING:
     from submitter.job.model import Job, Package, Replicas
@@ -138,30 +136,25 @@ def _speaks_to_the_trainer(job: "Job", args: list[str]) -> bool:
     return is_its_metric and {*fixed, *_tuned_flags(job)} <= flags.known_flags()
 
 
-def _wants_wrapper(job: "Job", words: list[str]) -> bool:
+def _wants_wrapper(job: "Job", command: list[str], args: list[str], env: Mapping[str, str]) -> bool:
     """Whether to add it to the user's own Dockerfile, which is otherwise built just as it is."""
-    parameters = dict(walk(job.search.parameters)) if job.search else {}
-    known = {
-        *templates.BUILT_IN,
-        *parameters,
-        *job.fixed,
-        *job.inputs,
-        *([job.recurring.flag] if job.recurring else []),
-    }
-    has_templates = known.intersection(templates.names_in(*words, *job.env.values()))
-    is_rewritten = job.flag_style != DEFAULT_FLAG_STYLE or job.fixed or has_templates
-    has_new_types = any(
-        each.type == "switch" or (each.type == "integer" and each.choices) for each in parameters.values()
-    )
     has_our_loop = job.engine != "managed" and job.may_use_vertex
-    return bool(has_our_loop or job.metrics or job.outputs or is_rewritten or has_new_types)
+    is_better_with_it = job.fixed or adapting.whole_number_lists(job)  # though these also run without it
+    return bool(has_our_loop or is_better_with_it or adapting.needs_of(job, command, args, env))
 
 
 def resolve(
-    job: "Job", image: str | None, command: list[str], args: list[str], package: "Package | None", *, has_gpu: bool
+    job: "Job",
+    image: str | None,
+    command: list[str],
+    args: list[str],
+    env: Mapping[str, str],
+    package: "Package | None",
+    *,
+    has_gpu: bool,
 ) -> Program:
     is_built = (image is None or image in BUILT_IN_IMAGES) and not package
-    has_wrapper = is_built and (not job.dockerfile or _wants_wrapper(job, [*command, *args]))
+    has_wrapper = is_built and (not job.dockerfile or _wants_wrapper(job, command, args, env))
     if command or package or (is_built and job.dockerfile):
         image = image or ("rapids" if has_gpu and not command else "cpu")
         return Program(image, command, args, job.inputs, is_built, has_wrapper)

@@ -7,10 +7,10 @@ from submit_trainer.runtime.adapter import templates
 from submit_trainer.runtime.adapter.instructions import DEFAULT_FLAG_STYLE
 from submit_trainer.runtime.adapter.shell import script_position
 from submitter.job import adapting, scripts
-from submitter.job.arguments import dashed
+from submitter.job.arguments import NO_FLAGS, dashed
 from submitter.job.fields import plain, suggestion
 from submitter.job.findings import Finding, KeyPath, path_of, warning
-from submitter.job.model import NO_FLAGS, Job, Replicas
+from submitter.job.model import Job, Replicas
 from submitter.job.space import walk
 
 _SHELL_WORDS = ("&&", "||", "|", ";", ">", ">>", "2>&1")

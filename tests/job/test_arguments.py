@@ -175,3 +175,16 @@ def test_whole_numbers_go_to_vertex_in_order_only_where_a_wrapper_can_mend_them(
 def test_another_tools_file_is_named_as_such(cli, text, tool):
     with pytest.raises(ConfigError, match=f"not a config that we know.*{tool}"):
         api.load(cli.write("sweep.yaml", text))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"pools": {"primary": {"env": {"OUT": "{{model_dir}}"}}}},
+        {"inputs": {"--data": "gs://bucket/rows"}, "args": ["{{data}}"]},
+    ],
+)
+def test_a_dockerfile_gets_the_wrapper_for_every_template(cli, keys):
+    cli.write("Dockerfile", "FROM scratch")
+    config = cli.write("job.json", {"dockerfile": "Dockerfile", "command": ["python", "t.py"]} | keys)
+    assert api.load(config).job.primary.program.has_wrapper
