@@ -14,7 +14,7 @@ from submitter.errors import ConfigError, Problem
 from submitter.formats import extending, foreign, legacy, local_table, native, placeholders, text, vertex
 from submitter.formats.config import Config
 from submitter.formats.nodes import Node, Report
-from submitter.job import checks, hardware_checks
+from submitter.job import checks, hardware_checks, name_checks
 from submitter.job.arguments import flag_value, with_flag
 from submitter.job.fields import plain
 from submitter.job.findings import Finding
@@ -196,7 +196,7 @@ def places_only(settings: Mapping[str, str]) -> Job:
     for key, value in settings.items():
         tree = native.override(tree, key, value, f"--{key}")
     job = native.build(tree, report)[0] or Job()
-    findings = [*checks.names(job), *hardware_checks.check(job)]
+    findings = [*name_checks.check(job), *hardware_checks.check(job)]
     if errors := report.errors + [tree.problem(finding.message, finding.path) for finding in findings if finding.fatal]:
         raise ConfigError(replace(error, key="") for error in errors)
     return job

@@ -40,3 +40,8 @@ def with_flag(args: Sequence[str], flag: str, value: str) -> list[str]:
 
 def flags_in(args: Sequence[str]) -> list[str]:
     return [word.partition("=")[0] for word in args if word.startswith("--")]
+
+
+def holds_flags(args: Sequence[str]) -> bool:
+    """A bare -- is not one: it ends the flags."""
+    return any(word.startswith("--") and word != "--" for word in args)

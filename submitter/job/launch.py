@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from submit_trainer.runtime import environment
 from submit_trainer.runtime.adapter import command_line
 from submitter.job import adapting, packing, scripts
-from submitter.job.arguments import as_word, dashed, flag_value, with_flag
+from submitter.job.arguments import as_word, dashed, flag_value, holds_flags, with_flag
 from submitter.job.model import Job, Replicas
 from submitter.job.program import WRAPPER
 from submitter.job.space import Point, active, as_text
@@ -114,7 +114,7 @@ def _fixed_args(job: Job, pool: Replicas, inputs: Mapping[str, str]) -> list[str
 
 def _fixed_line(job: Job, pool: Replicas, inputs: Mapping[str, str]) -> tuple[list[str], list[str]]:
     command, args = pool.command, pool.args
-    if adapting.appended_names(job, pool) or any(word.startswith("--") and word != "--" for word in args):
+    if adapting.appended_names(job, pool) or holds_flags(args):
         command, args = scripts.handing_flags_on(command, args)
     return command, _fixed_args(job, replace(pool, program=replace(pool.program, args=args)), inputs)
 

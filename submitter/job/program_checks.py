@@ -7,7 +7,7 @@ from submit_trainer.runtime.adapter import templates
 from submit_trainer.runtime.adapter.instructions import DEFAULT_FLAG_STYLE
 from submit_trainer.runtime.adapter.shell import script_position
 from submitter.job import adapting, scripts
-from submitter.job.arguments import NO_FLAGS, dashed
+from submitter.job.arguments import NO_FLAGS, dashed, holds_flags
 from submitter.job.fields import plain, suggestion
 from submitter.job.findings import Finding, KeyPath, path_of, warning
 from submitter.job.model import Job, Replicas
@@ -59,14 +59,14 @@ def _conditional_templates(job: Job, pool: Replicas) -> Iterator[Finding]:
             )
 
 
-def _patterns(job: Job) -> Iterator[Finding]:
+def _metric_patterns(job: Job) -> Iterator[Finding]:
     for name, metric in job.metrics.items():
         if metric.has_rival_groups:
             advice = "Name them (?P<value>...) and (?P<step>...) if that is not meant."
             yield warning(("metrics", name, "pattern"), f"has several groups, and the first gives the value. {advice}")
 
 
-def _places(job: Job) -> Iterator[Finding]:
+def _file_locations(job: Job) -> Iterator[Finding]:
     for path, pattern in _file_patterns(job):
         first = templates.TEMPLATE.match(pattern)
         is_in_a_trials_folder = first is not None and first[1] in templates.FOLDER_VARIABLES
@@ -80,19 +80,36 @@ def _places(job: Job) -> Iterator[Finding]:
             )
 
 
-def _stray_flags(job: Job, pool: Replicas) -> Iterator[Finding]:
-    """A name that is both fixed and tuned, in a style of the user's own. Whichever came last would win."""
-    first = adapting.style_words(job)[0]
-    start = first.partition("{{value}}")[0]
-    for name in adapting.appended_names(job, pool) if "{{name}}" in start else ():
-        flag = templates.fill(start, {"name": name})
+def _repeated_flags(job: Job, pool: Replicas) -> Iterator[Finding]:
+    """A --NAME in `args` that is passed again. It clashes in any flag style, as Vertex itself passes that form."""
+    input_names = {name.lstrip("-") for name in job.inputs}
+    for index, word in enumerate(pool.args):
+        flag = word.partition("=")[0]
+        name = flag.lstrip("-")
+        is_placed_here = name in templates.names_in(*pool.args[index : index + 2])  # as in --rate {{rate}}
+        if not flag.startswith("--") or is_placed_here:
+            continue
+        if flag[2:] in (*job.tuned_names, *job.fixed):
+            yield Finding(path_of(job, pool, "args", index), f"{flag} is both fixed here and tuned. Keep one.")
+        elif name in input_names:
+            yield Finding(path_of(job, pool, "args", index), f"{flag} is set here and by inputs. Keep one.")
+
+
+def _repeated_in_own_style(job: Job, pool: Replicas) -> Iterator[Finding]:
+    """A word in `args`, such as rate=0.1, that the flag style adds again. Whichever came last would win."""
+    first_word = adapting.style_words(job)[0]
+    before_value, holds_value, _ = first_word.partition("{{value}}")
+    if "{{name}}" not in before_value:
+        return
+    for name in adapting.appended_names(job, pool):
+        flag = templates.fill(before_value, {"name": name})
         for index, word in enumerate(pool.args):
-            is_same = word == flag or (start != first and word.startswith(flag))
-            if is_same and not word.startswith(dashed(name)):  # which has a rule of its own
+            is_same = word.startswith(flag) if holds_value else word == flag
+            if is_same and not word.startswith(dashed(name)):  # `_repeated_flags` tells of those
                 yield Finding(path_of(job, pool, "args", index), f"{name} is both fixed here and tuned. Keep one.")
 
 
-def _delivery(job: Job, pool: Replicas) -> Iterator[Finding]:
+def _lost_parameters(job: Job, pool: Replicas) -> Iterator[Finding]:
     placed, appended = adapting.placed_names(job, pool), adapting.appended_names(job, pool)
     lost = [name for name in adapting.value_types(job) if name not in placed and name not in appended]
     if lost and job.flag_style == NO_FLAGS and "params_file" not in placed and pool.role == "primary":
@@ -101,10 +118,13 @@ def _delivery(job: Job, pool: Replicas) -> Iterator[Finding]:
             f"is none, so {lost[0]} would never reach the program. Use {{{{{lost[0]}}}}} or {{{{params_file}}}} in "
             "command, args or env.",
         )
+
+
+def _shell_use(job: Job, pool: Replicas) -> Iterator[Finding]:
     words = [*pool.command, *pool.args]
     position = script_position(words)
-    has_flags = position is not None and any(word.startswith("--") and word != "--" for word in words[position + 1 :])
-    if (appended or has_flags) and scripts.swallows_flags(words):
+    has_flags = position is not None and holds_flags(words[position + 1 :])
+    if (adapting.appended_names(job, pool) or has_flags) and scripts.swallows_flags(words):
         key = "command" if position is not None and position < len(pool.command) else "args"
         yield Finding(
             path_of(job, pool, key),
@@ -159,10 +179,12 @@ def check(job: Job) -> Iterator[Finding]:
     for pool in job.replica_pools():
         yield from _templates(job, pool)
         yield from _conditional_templates(job, pool)
-        yield from _stray_flags(job, pool)
-        yield from _delivery(job, pool)
+        yield from _repeated_flags(job, pool)
+        yield from _repeated_in_own_style(job, pool)
+        yield from _lost_parameters(job, pool)
+        yield from _shell_use(job, pool)
         if not pool.program.uses_wrapper:
             yield from _without_wrapper(job, pool)
-    yield from _patterns(job)
-    yield from _places(job)
+    yield from _metric_patterns(job)
+    yield from _file_locations(job)
     yield from _unused(job)
