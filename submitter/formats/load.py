@@ -7,19 +7,29 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from submit_trainer.runtime import objects
 from submit_trainer.text.decoding import decode
 from submit_trainer.training import metrics
 from submitter.errors import ConfigError, Problem
-from submitter.formats import extending, foreign, legacy, local_table, native, placeholders, text, vertex
+from submitter.formats import (
+    extending,
+    foreign,
+    legacy,
+    local_paths,
+    local_table,
+    native,
+    overriding,
+    placeholders,
+    text,
+    vertex,
+)
 from submitter.formats.config import Config
 from submitter.formats.nodes import Node, Report
 from submitter.job import checks, hardware_checks, name_checks
-from submitter.job.arguments import flag_value, with_flag
+from submitter.job.arguments import flag_value
 from submitter.job.fields import plain
-from submitter.job.findings import Finding
+from submitter.job.findings import Finding, warning
 from submitter.job.model import Job
-from submitter.job.program import DATA_FLAG, TRAINERS_PATHS, Trainer
+from submitter.job.program import Trainer
 from submitter.job.wire import SCHEDULE_LABEL
 from submitter.projects import checks as project_checks
 
@@ -32,8 +42,8 @@ class Dialect(Protocol):
 
 
 DIALECTS: dict[str, Dialect] = {"legacy": legacy, "vertex": vertex, "native": native}
-# While a key is invalid, the rules that read it would blame these neighbours instead.
-_READERS = {
+# An invalid key is left out of the job that is checked. That would bring false findings on these other keys.
+_SILENCED_BY = {
     "accelerator": ("machine", "args", "fallback"),
     "machine": ("accelerator", "fallback"),
     "fallback": ("maxwait",),
@@ -45,7 +55,7 @@ _READERS = {
 }
 
 
-def _clashes(job: Job) -> Iterator[Finding]:
+def _clashes_with_vertex_block(job: Job) -> Iterator[Finding]:
     scheduling = job.vertex.get("scheduling") or {}
     if job.output and "baseOutputDirectory" in job.vertex:
         yield Finding(("output",), "clashes with baseOutputDirectory. Keep one of the two.")
@@ -56,38 +66,7 @@ def _clashes(job: Job) -> Iterator[Finding]:
     if job.budget_usd and scheduling.get("disableRetries") is False:
         yield Finding(("budget_usd",), "cannot be kept with retries on. Remove scheduling.disableRetries.")
     if "baseOutputDirectory" in job.vertex:
-        yield Finding(("vertex", "baseOutputDirectory"), "every run of this config writes to this one folder.", False)
-
-
-def _anchored(job: Job, tree: Node, file: Path, *, only_inherited: bool = False) -> Job:
-    """The job with absolute local paths, so that it means the same from any working directory.
-
-    Each is relative to the file that it was written in, and one from a flag to the config itself.
-    """
-
-    def absolute(path: str | None, *key: str | int) -> str | None:
-        written = tree.problem("", key)
-        is_inherited = written.line is not None and written.source != tree.source
-        if path is None or objects.is_in_cloud(path) or (only_inherited and not is_inherited):
-            return path
-        folder = (Path(written.source) if is_inherited else file).absolute().parent
-        return os.path.normpath(folder / os.path.expanduser(path))
-
-    keys = ("requirements", "dockerfile", "output", "source")
-    changes: dict[str, Any] = {key: absolute(getattr(job, key), key) for key in keys}
-    changes["inputs"] = {name: absolute(location, "inputs", name) for name, location in job.inputs.items()}
-    for flag in TRAINERS_PATHS if isinstance(job.primary.program, Trainer) else (DATA_FLAG,):
-        if (data := flag_value(job.args, flag)) and flag in job.primary.program.inputs:
-            changes["args"] = with_flag(changes.get("args", job.args), flag, absolute(data, "args", 0) or data)
-    if only_inherited:
-        return job.model_copy(update=changes)
-    for key in ("requirements", "dockerfile"):  # these may be named from the source folder too
-        inside = job.source and getattr(job, key) and os.path.join(changes["source"], getattr(job, key))
-        if inside and not os.path.exists(changes[key]) and os.path.exists(inside):
-            changes[key] = inside
-    if not job.source and (job.dockerfile or (job.command and job.primary.program.is_built)):
-        changes["source"] = os.path.dirname(changes["dockerfile"]) if job.dockerfile else str(file.absolute().parent)
-    return job.model_copy(update=changes)
+        yield warning(("vertex", "baseOutputDirectory"), "every run of this config writes to this one folder.")
 
 
 def _with_goal(job: Job) -> Job:
@@ -101,26 +80,8 @@ def _with_goal(job: Job) -> Job:
     return job.model_copy(update={"search": search.model_copy(update={"goal": goal})})
 
 
-def _missing_files(job: Job) -> Iterator[Finding]:
-    if job.source and not os.path.isdir(job.source):
-        yield Finding(("source",), f"there is no folder {job.source}.")
-    for key in ("requirements", "dockerfile"):
-        if (path := getattr(job, key)) and not os.path.isfile(path):
-            yield Finding((key,), f"there is no file {path}.")
-    for flag, location in job.primary.program.inputs.items():
-        if not objects.is_in_cloud(location) and not os.path.exists(location):
-            yield Finding(("inputs", flag[2:]) if job.inputs else ("args",), f"there is nothing at {location}.")
-    program = job.primary.program
-    data, name = program.inputs.get(DATA_FLAG), program.pattern_within(DATA_FLAG)
-    if program.is_trainer and name:
-        if not data:
-            yield Finding(("args",), f"{name} is not built in. Name its folder with {DATA_FLAG}.")
-        elif os.path.isdir(data) and not (Path(data, name).exists() or any(Path(data).glob(name.strip("/") or "*"))):
-            yield Finding(("args",), f"nothing in {data} matches --data-name={name}.")
-
-
-def _files(job: Job) -> list[Finding]:
-    return list(_missing_files(job)) or [*project_checks.findings(job), *local_table.findings(job)]
+def _file_findings(job: Job) -> list[Finding]:
+    return list(local_paths.missing(job)) or [*project_checks.findings(job), *local_table.findings(job)]
 
 
 def _note_sorting(tree: Node, job: Job, report: Report) -> None:
@@ -144,7 +105,7 @@ def _native_tree(root: Node, settings: Mapping[str, str], report: Report) -> tup
         if plain(key) == extending.KEY:
             raise ConfigError([Problem("is read from the file, and cannot be set.", key, "--set")])
         flag = f"--{key}" if key in ("image", "project", "region", "backend") else "--set"
-        tree = native.override(tree, key, _as_text(value) if key == "name" else value, flag)
+        tree = overriding.override(tree, key, _as_text(value) if key == "name" else value, flag)
     report.notes += [note for key, note in report.assumed.items() if key not in settings]
     if name == "legacy":
         tree = legacy.settle_package(tree, report)
@@ -194,7 +155,7 @@ def places_only(settings: Mapping[str, str]) -> Job:
     """For verbs that take a project, region or image but run nothing: those settings, checked."""
     report, tree = Report(), Node({})
     for key, value in settings.items():
-        tree = native.override(tree, key, value, f"--{key}")
+        tree = overriding.override(tree, key, value, f"--{key}")
     job = native.build(tree, report)[0] or Job()
     findings = [*name_checks.check(job), *hardware_checks.check(job)]
     if errors := report.errors + [tree.problem(finding.message, finding.path) for finding in findings if finding.fatal]:
@@ -205,20 +166,20 @@ def places_only(settings: Mapping[str, str]) -> Job:
 def _finish(root: Node, file: Path, settings: Mapping[str, str], report: Report, *, converting: bool) -> Config:
     dialect, tree = _native_tree(root, settings, report)
     if not tree.child("name"):
-        tree = native.override(tree, "name", _as_text(file.stem).lstrip("[{")[:128], "the file's name")
+        tree = overriding.override(tree, "name", _as_text(file.stem).lstrip("[{")[:128], "the file's name")
     placeholders.report_unfilled(tree, report)
     explained = {problem.key for problem in report.errors}
     later = Report(notes=report.notes)
     job, broken = native.build(tree, later)
     if job:
         job = _with_goal(job)
-        job = _anchored(job, tree, file, only_inherited=converting)
+        job = local_paths.made_absolute(job, tree, file, only_inherited=converting)
         job, findings = hardware_checks.without_retired(job) if converting else (job, [])
-        findings += [*checks.check(job), *_clashes(job), *([] if converting else _files(job))]
+        findings += [*checks.check(job), *_clashes_with_vertex_block(job), *([] if converting else _file_findings(job))]
         _note_sorting(tree, job, report)
         if dialect != "native" and not job.image and not job.dockerfile:  # so its program is unknown
             broken = broken | {"image"}
-        muted = broken.union(*(_READERS.get(key, ()) for key in broken))
+        muted = broken.union(*(_SILENCED_BY.get(key, ()) for key in broken))
         for finding in findings:
             if plain(str(finding.path[0])) not in muted:
                 (later.errors if finding.fatal else report.notes).append(tree.problem(finding.message, finding.path))
