@@ -28,7 +28,9 @@ def refusal(root: Node, *, is_native: bool) -> str | None:
         return None
     tool = next((name for name, keys in _TOOLS if all(map(root.child, keys))), None)
     unknown = [key for key in root.mapping if plain(key) not in _OUR_KEYS and key != "$schema"]
-    if not tool and not (is_native and len(unknown) > max(2, 2 * (len(root.mapping) - len(unknown)))):
+    known_count = len(root.mapping) - len(unknown)
+    is_mostly_unknown = is_native and len(unknown) > max(2, 2 * known_count)
+    if not tool and not is_mostly_unknown:
         return None
     return (
         f"is not a config that we know{f': it looks like {tool}' if tool else ''}. We read our own format, Vertex AI's "

@@ -56,16 +56,22 @@ def fill(root: Node, variables: Mapping[str, str], report: Report) -> Node:
     return filled
 
 
+def _unfilled_in_free_text(text: str, found: list[str], *, is_command: bool) -> list[str]:
+    """Of the marks in an argument or a variable, those that cannot be meant for the container's shell or program."""
+    if is_command or not _URI.match(text):
+        return [marked for marked in found if marked.upper().startswith(("[YOUR", "<YOUR"))]
+    # {epoch} deep in a path is the program's own template; a bucket cannot be one.
+    bucket = _URI.sub("", text, 1).partition("/")[0]
+    return [
+        marked for marked in found if marked in bucket or marked[0] == "<" or (marked.isupper() and len(marked) > 5)
+    ]
+
+
 def report_unfilled(native: Node, report: Report) -> None:
-    """In arguments and variables only URIs are examined: the rest may be shell text for the container."""
     for path, node in native.texts():
         found = re.findall(_MARKED, node.text)
         if found and _FREE_TEXT & {plain(str(step)) for step in path}:
-            shell = "command" in path or not _URI.match(node.text)
-            # {epoch} deep in a path is the program's own template; a bucket cannot be one.
-            bucket = _URI.sub("", node.text, 1).partition("/")[0]
-            certain = [m for m in found if m in bucket or m[0] == "<" or (m.isupper() and len(m) > 5)]
-            found = [m for m in found if m.upper().startswith(("[YOUR", "<YOUR"))] if shell else certain
+            found = _unfilled_in_free_text(node.text, found, is_command="command" in path)
         for marked in dict.fromkeys(found):
             name = _name(marked)
             option = f"'{name}=VALUE'" if " " in name else f"{name}=VALUE"

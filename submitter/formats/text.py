@@ -21,6 +21,8 @@ _JSON_START = re.compile(r"(?:\s|//[^\n]*+|/\*.*?\*/)*+\{", re.DOTALL)
 _JSON_NOISE = re.compile(
     r""""(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'|(?<![\w:/])//[^\n]*|(?<![\w/])/\*(?s:.*?)(?:\*/|\Z)|[\t\u00a0]"""
 )
+# Before a comment or the end of a line, tabs mean nothing, but the YAML parser refuses them.
+_IDLE_TABS = re.compile(r"(?m)^[ \t]+(?=#|$)|(?<=[^\s])[ ]*\t[ \t]*(?=#|$)")
 
 
 def _blank_comments(text: str) -> str:
@@ -34,11 +36,11 @@ def _blank_comments(text: str) -> str:
     return _JSON_NOISE.sub(as_yaml, text)
 
 
-class _Builder:
+class _TreeBuilder:
     def __init__(self, stream: Iterator[Any], source: str) -> None:
         self._stream = stream
         self._source = source
-        self._anchors: dict[str, tuple[Node, int, int]] = {}
+        self._anchors: dict[str, tuple[Node, int, int]] = {}  # each with the values and the levels that it adds
         self._count = 0
         self._deepest = 0
 
@@ -138,13 +140,10 @@ def parse(text: str, source: str) -> Node:
     text = re.sub(r"\r\n?", "\n", text)
     if _JSON_START.match(text):
         text = _blank_comments(text)
-    text = (
-        re.sub(r"(?m)^[ \t]+(?=#|$)|(?<=[^\s])[ ]*\t[ \t]*(?=#|$)", lambda m: " " * len(m[0]), text)
-        if "\t" in text
-        else text
-    )
+    if "\t" in text:
+        text = _IDLE_TABS.sub(lambda blank: " " * len(blank[0]), text)
     try:
-        return _Builder(iter(YAML(typ="safe", pure=True).parse(text)), source).document()
+        return _TreeBuilder(iter(YAML(typ="safe", pure=True).parse(text)), source).document()
     except (YAMLError, ValueError, OverflowError, AssertionError) as error:
         raise ConfigError([_syntax_problem(error, text, source)]) from error
 

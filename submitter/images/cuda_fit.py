@@ -81,7 +81,7 @@ def _remembered(recipe: Recipe) -> Path:
 
 
 def remember(recipe: Recipe, output: str) -> None:
-    """From the probe's output, so that the warning comes again for an image that needs no build."""
+    """Keeps what the probe printed, so that the warning comes again for an image that needs no build."""
     _, mark, facts = output.rpartition(cuda_wheels.MARK)
     with contextlib.suppress(OSError):
         if mark:

@@ -48,7 +48,7 @@ def _is_a_package(source: Path) -> bool:
 
 
 def _wants_installing(source: Path, declared: Declared, commands: list[list[str]]) -> bool:
-    """As its own tool would. Beside a requirements file, only a command of its own calls for that."""
+    """Whether to install the source as a package. Beside a requirements file, only a command of its own needs that."""
     if not commands or not declarations.is_project(source):
         return False
     is_listed_apart = declared.kind in ("requirements", "none")
@@ -67,7 +67,8 @@ def _add_project(requirements: RequirementFiles, file: Path) -> None:
 def of(job: Job, commands: list[list[str]]) -> Dependencies:
     """`commands` are the user's own that will run in the image."""
     declared, requirements = declarations.read(job), RequirementFiles(job.source)
-    source, projects, lock = Path(job.source) if job.source else None, requirements.projects, None
+    source = Path(job.source) if job.source else None
+    projects, lock = requirements.projects, None
     if declared.file and declared.kind == "requirements":
         requirements.add_file(declared.file)
     elif declared.file and declared.kind == "project":

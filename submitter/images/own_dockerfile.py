@@ -29,7 +29,7 @@ def _last(stage: list[re.Match[str]], *words: str) -> re.Match[str] | None:
 
 
 def _words(instruction: re.Match[str]) -> list[str]:
-    """Of an ENTRYPOINT or a CMD. In the shell form it would drop its arguments, unless it is made to hand them on."""
+    """The words of an ENTRYPOINT or a CMD. One in the shell form is changed so that it hands its arguments on."""
     text = re.sub(r"\\[ \t]*\n(?:[ \t]*(?:#.*)?\n)*", " ", instruction["rest"]).strip()
     with contextlib.suppress(ValueError):
         if text.startswith("["):
@@ -42,7 +42,7 @@ def _words(instruction: re.Match[str]) -> list[str]:
     return scripts.handing_flags_on(line, [])[0]
 
 
-def with_wrapper(text: str, *, has_command: bool, has_loop: bool = False) -> str:
+def with_wrapper(text: str, *, has_command: bool, has_loop: bool) -> str:
     install = " && ".join([_INSTALL, *([our_loop.INSTALL] if has_loop else []), "touch /opt/submit/done"])
     text = text.replace("\r\n", "\n").rstrip() + "\n"
     stage = _last_stage(text)
@@ -61,7 +61,9 @@ def with_wrapper(text: str, *, has_command: bool, has_loop: bool = False) -> str
         if start is None:
             raise InputError("the Dockerfile has no ENTRYPOINT of its own for our wrapper to start. Give a `command`.")
         ending += [f"ENTRYPOINT {json.dumps([WRAPPER, *_words(start)])}", *([] if entry_point else ["CMD []"])]
-    if last_copy:  # which is usually the code. Before it, if Python is there by then, an edit does not install again
+    if last_copy:
+        # The last COPY is usually the code, so installing before it spares each edit the install. If the image has
+        # no Python by then, this step does nothing, and the one at the end installs.
         early = f'RUN ["/bin/sh", "-c", "{{ command -v python3 && {install}; }} >/dev/null 2>&1 || true"]\n'
         text = text[: last_copy.start()] + _COPY_SETUP + early + text[last_copy.start() :]
     return text + "".join(f"{step}\n" for step in ending)

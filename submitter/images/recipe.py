@@ -30,7 +30,7 @@ _SETUP_FILES = (*own_dockerfile.SETUP_FILES, "register-cuda.sh", "share-packages
 @dataclass(frozen=True)
 class Recipe:
     name: str
-    files: dict[str, Path | bytes]
+    files: Files
     arguments: dict[str, str]
     platform: str
     gpus: tuple[str, ...] = ()  # that the user's program is to run on
@@ -103,7 +103,10 @@ def _selected(job: Job, listener: Listener, root: Path) -> dict[str, Path]:
 
 def _our_files(job: Job, names: Iterable[str]) -> Files:
     containers, trainer = paths.bundled("containers"), Path(submit_trainer.__file__).parent
-    files, names = (our_loop.code(), [*names, *our_loop.SETUP_FILES]) if our_loop.is_wanted(job) else ({}, names)
+    files: Files = {}
+    if our_loop.is_wanted(job):
+        files |= our_loop.code()
+        names = [*names, *our_loop.SETUP_FILES]
     files |= {f"containers/{name}": (containers / name).read_bytes() for name in names}
     for path in trainer.rglob("*"):
         if path.is_file() and "__pycache__" not in path.parts:  # an installer may have linked them
@@ -113,7 +116,8 @@ def _our_files(job: Job, names: Iterable[str]) -> Files:
 
 def _own_dockerfile(job: Job, dockerfile: str, listener: Listener) -> Files:
     files: Files = dict(_selected(job, listener, Path(job.source))) if job.source else {}
-    text, pools = Path(dockerfile).read_bytes(), [pool for pool in job.replica_pools() if pool.program.is_built]
+    text = Path(dockerfile).read_bytes()
+    pools = [pool for pool in job.replica_pools() if pool.program.is_built]
     if any(pool.program.has_wrapper for pool in pools):
         has_command, has_loop = all(pool.command for pool in pools), our_loop.is_wanted(job)
         text = own_dockerfile.with_wrapper(decode(text), has_command=has_command, has_loop=has_loop).encode()

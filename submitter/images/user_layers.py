@@ -70,7 +70,7 @@ class UserLayers:
         return str("/app" / place.relative_to(CODE))
 
     def _place_neighbours(self, folder: Path) -> dict[str, str]:
-        """What a project names as ../x cannot lie there in the image. Returns where it would be, and where it is."""
+        """Adds what a project names as ../x. Returns each path that it expects in the image, with the real one."""
         moved, home = {}, self._place(folder)
         for name in {name for each in (*MANIFESTS, *LOCKS) for name in _ABOVE.findall(text_of(folder / each))}:
             real, expected = Path(os.path.normpath(folder / name)), os.path.normpath(f"{home}/{name}")

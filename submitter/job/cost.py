@@ -99,7 +99,7 @@ def rate(job: Job, prices: Prices) -> Rate:
 
 
 def most_trials(job: Job) -> int | None:
-    """None where only time or money limits them."""
+    """The most trials that the job can run. None where only time or money limits them."""
     if job.recurring:
         return 2 * len(job.recurring.sizes)
     if job.search and job.search.algorithm == "grid":
@@ -157,12 +157,12 @@ def within_max_time(job: Job, timeout: float | None, searched_seconds: float = 0
 
 
 def seconds_by_count(job: Job, trial_seconds: float | None) -> float:
-    """Of machines, if every trial runs this long; None stands for Vertex's default timeout."""
+    """The billed seconds, if every trial runs this long. None stands for Vertex's default timeout."""
     return (most_trials(job) or math.inf) * ((trial_seconds or DEFAULT_TIMEOUT) + OVERHEAD_SECONDS)
 
 
 def seconds_by_time(job: Job) -> float:
-    """Of machines, if a steered search keeps every slot busy until its time is up."""
+    """The billed seconds, if a steered search keeps every slot busy until its time is up."""
     max_time = job.search and job.search.max_time
     return trials_at_once(job) * ((max_time or math.inf) + LATE_STOP + OVERHEAD_SECONDS)
 

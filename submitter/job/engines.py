@@ -36,7 +36,7 @@ class Forecast:
 
 
 def _end_of_the_last(lengths: Sequence[float], trials: int, slots: int) -> float:
-    """When each starts as soon as a slot is free."""
+    """When the last trial ends, if each starts as soon as a slot is free. A long search is extrapolated."""
     simulated = min(trials, _MOST_SIMULATED)
     free_at = [0.0] * min(slots, simulated)
     for seconds in itertools.islice(itertools.cycle(lengths), simulated):
@@ -48,17 +48,20 @@ def _trials(job: Job, engine: Engine, seconds: float, hourly_usd: float) -> int:
     """How many of this length the search's limits leave room for."""
     if job.search is None:
         return 1
-    slots, each = cost.trials_at_once(job), max(0.1, seconds if engine == "packed" else cost.USUAL_START_UP + seconds)
-    limits = [cost.most_trials(job) or math.inf, slots * (job.search.max_time or math.inf) / each]
+    slots = cost.trials_at_once(job)
+    per_trial = max(0.1, seconds if engine == "packed" else cost.USUAL_START_UP + seconds)
+    limits = [cost.most_trials(job) or math.inf, slots * (job.search.max_time or math.inf) / per_trial]
     if job.budget_usd and not job.search.max_trials:
-        paid = job.budget_usd / max(hourly_usd, 1e-9) * 3600
-        start_up = cost.USUAL_START_UP + cost.OVERHEAD_SECONDS + packing.WIND_DOWN_SECONDS
-        limits.append((slots * (paid / packing.machines(job) - start_up) if engine == "packed" else paid) / each)
+        paid_seconds = job.budget_usd / max(hourly_usd, 1e-9) * 3600
+        if engine == "packed":  # each machine starts once, and then all its slots run trials
+            overhead = cost.USUAL_START_UP + cost.OVERHEAD_SECONDS + packing.WIND_DOWN_SECONDS
+            paid_seconds = slots * (paid_seconds / packing.machines(job) - overhead)
+        limits.append(paid_seconds / per_trial)
     return max(1, int(min(limits)))
 
 
 def forecast(job: Job, engine: Engine, lengths: Lengths, hourly_usd: float = 0.0) -> Forecast:
-    """For a recurring job, that of a run whose first attempt succeeds."""
+    """A recurring job is taken to succeed at its first attempt."""
     is_stopped_early = engine != "managed" and job.search and job.search.early_stopping
     seconds = [min(each, job.timeout or each) for each in (lengths.as_run if is_stopped_early else lengths.whole)]
     trials, slots = _trials(job, engine, statistics.fmean(seconds), hourly_usd), cost.trials_at_once(job)
@@ -78,7 +81,7 @@ def with_our_loop(job: Job) -> Engine:
 
 
 def usable(job: Job) -> list[Engine]:
-    """Of a search."""
+    """The engines that could run this job's search."""
     program = job.primary.program
     if not (program.is_built or program.uses_wrapper or job.engine != "managed"):
         return ["managed"]

@@ -14,7 +14,7 @@ def template_assignment(template: Run) -> Assignment:
 
 
 def first_assignment(template: Assignment, vertex_job: str) -> Assignment:
-    """Of the run that this CustomJob is the first rental of."""
+    """The assignment of the new run that a firing begins, with this CustomJob as its first rental."""
     run_id = ids.derived_id(ids.slug_in(template.run_id), vertex_job)
     return Assignment(template.root.removesuffix(_FOLDER), run_id, 1)
 

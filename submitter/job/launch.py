@@ -95,7 +95,7 @@ def tuned_flags(job: Job, point: Point) -> dict[str, str]:
 def tuned_words(job: Job, point: Point | None) -> list[str]:
     if point is not None:
         return [as_word(flag, value) for flag, value in tuned_flags(job, point).items()]
-    names = job.search.parameters if job.search else [job.recurring.flag] if job.recurring else []
+    names = job.search.parameters if job.search else job.tuned_names  # so no conditional ones
     return [as_word(name, "<VALUE>") for name in names]
 
 
@@ -122,8 +122,8 @@ def _fixed_line(job: Job, pool: Replicas, inputs: Mapping[str, str]) -> tuple[li
 def _program_variables(job: Job, pool: Replicas, resolved: Resolved) -> dict[str, str]:
     """The config's own variables. Those with a template travel in the wrapper's instructions."""
     is_managed = not resolved.is_rehearsal and job.engine == "managed"
-    makes_whole = is_managed and adapting.whole_number_lists(job) and pool.program.uses_wrapper
-    if not (adapting.needs(job, pool) or makes_whole or resolved.wants_survey):
+    turns_floats_to_integers = is_managed and adapting.whole_number_lists(job) and pool.program.uses_wrapper
+    if not (adapting.needs(job, pool) or turns_floats_to_integers or resolved.wants_survey):
         return pool.env
     instructions = adapting.instructions(job, pool)
     plain = {name: text for name, text in pool.env.items() if name not in instructions.env}
@@ -139,7 +139,7 @@ def _gpu_variables(job: Job, pool: Replicas, resolved: Resolved) -> dict[str, st
 
 
 def _trial_variables(job: Job, attempt: TrialAttempt) -> dict[str, str]:
-    """The wrapper turns the first two into the variables that a tuning job would set."""
+    """The wrapper turns the trial and the metric into the variables that a tuning job would set."""
     if not job.metric:
         return {}
     target = {environment.TARGET: str(job.recurring.target)} if job.recurring else {}
@@ -148,7 +148,8 @@ def _trial_variables(job: Job, attempt: TrialAttempt) -> dict[str, str]:
 
 def launch(job: Job, pool: Replicas, resolved: Resolved, attempt: TrialAttempt | None = None) -> Launch:
     """With no attempt, it is what Vertex is given for a job that it runs by itself."""
-    image, (own_command, args) = resolved.images.get(pool.image, pool.image), _fixed_line(job, pool, resolved.inputs)
+    image = resolved.images.get(pool.image, pool.image)
+    own_command, args = _fixed_line(job, pool, resolved.inputs)
     command = replace(pool.program, command=own_command).container_command
     env = _gpu_variables(job, pool, resolved) | _program_variables(job, pool, resolved)
     if attempt is None:

@@ -7,7 +7,7 @@ from submitter.job.state import Move, Run, Trial
 
 
 def next_place(run: Run, after: int | None = None) -> int | None:
-    """The first of use after the one that it is in, or after another."""
+    """The number of the next placement that has no obstacle, after the run's present one or after `after`."""
     later = range((run.place if after is None else after) + 1, len(run.places))
     return next((number for number in later if not run.places[number].obstacle), None)
 

@@ -62,7 +62,7 @@ def gpus_for_each_trial(job: Job) -> int:
 
 
 def _seconds_for(job: Job, trials: int) -> float:
-    """For this many trials that all run to their timeout, and one round of them again."""
+    """The time for this many trials that all run to their timeout, and one round of them again."""
     if job.timeout is None:
         return DEFAULT_TIMEOUT
     rounds = math.ceil(trials / trials_at_once(job)) + 1
@@ -83,7 +83,7 @@ def worst_usd(job: Job, hourly_usd: float, timeout: float) -> float:
 
 
 def job_timeout(job: Job, rate: cost.Rate, *, trials: int | None, spent_usd: float = 0.0) -> float:
-    """The CustomJob's own, for the trials that are left, and within what is left of any budget."""
+    """The CustomJob's timeout: enough for the trials that are left, and within what is left of any budget."""
     needed = needed_seconds(job, trials)
     if job.budget_usd is None:
         return needed

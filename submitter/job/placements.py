@@ -10,7 +10,7 @@ from submitter.job.findings import Finding, warning
 from submitter.job.model import Fallback, Job
 
 _NO_ACCELERATOR = "NONE"
-_USUAL_START_UP = 300
+_LONGEST_START_UP = 300
 _TIED_TO_A_REGION = ("baseOutputDirectory", "encryptionSpec", "tensorboard", "persistentResourceId")
 
 
@@ -40,13 +40,12 @@ def _what_is_rented(job: Job) -> object:
     return job.location, job.spot, [(pool.machine, pool.accelerator, pool.disk) for pool in job.replica_pools()]
 
 
-def _of_one(job: Job, number: int, earlier: list[Job], found_there: list[Finding]) -> Iterator[Finding]:
+def _of_fallback(job: Job, number: int, earlier: list[Job], found_there: list[Finding]) -> Iterator[Finding]:
     path, there = ("fallback", number - 1), placed(job, number)
     for finding in found_there:
-        is_its_key = finding.path[0] in Fallback.model_fields and getattr(
-            job.fallback[number - 1], str(finding.path[0])
-        )
-        yield replace(finding, path=(*path, *finding.path) if is_its_key else path)
+        key = str(finding.path[0])
+        is_set_by_the_fallback = key in Fallback.model_fields and getattr(job.fallback[number - 1], key)
+        yield replace(finding, path=(*path, *finding.path) if is_set_by_the_fallback else path)
     if _what_is_rented(there) in map(_what_is_rented, earlier):
         pools = " A pool that names its own machine keeps it." if any(pool for _, pool in job.pools) else ""
         no_gpu = " `accelerator: none` leaves the GPU out." if there.accelerator else ""
@@ -57,14 +56,15 @@ def _of_one(job: Job, number: int, earlier: list[Job], found_there: list[Finding
 
 
 def findings(job: Job, check: Callable[[Job], list[Finding]]) -> Iterator[Finding]:
-    """Every placement is held to `check`. What the job's own has been told already is not told again."""
+    """Runs `check` on each fallback, and leaves out what it finds in the job's own placement too."""
     jobs = all_placed(job)
     told = check(job) if job.fallback else []
     for number in range(1, len(jobs)):
-        yield from _of_one(job, number, jobs[:number], [each for each in check(jobs[number]) if each not in told])
+        found_there = [each for each in check(jobs[number]) if each not in told]
+        yield from _of_fallback(job, number, jobs[:number], found_there)
     if job.max_wait and not job.fallback:
         yield warning(("max_wait",), "has an effect only with a `fallback` to move on to.")
-    elif job.max_wait and job.max_wait < _USUAL_START_UP:
+    elif job.max_wait and job.max_wait < _LONGEST_START_UP:
         yield warning(
             ("max_wait",),
             "Vertex takes up to 5 minutes to start a machine that it has, so the job may move on needlessly.",
@@ -85,9 +85,10 @@ def _nearest_other_gpu(job: Job) -> str | None:
     for name in (*hardware.BY_POWER[place + 1 :], *reversed(hardware.BY_POWER[:place])):
         kind, count = hardware.accelerator_name(name), pool.accelerator.count
         gpu = hardware.GPUS[kind]
-        for machine in hardware.hosts(kind, count, pool.machine)[:1] if job.location in gpu.regions else ():
+        machines = hardware.hosts(kind, count, pool.machine)
+        if machines and job.location in gpu.regions:
             accelerator = gpu.short if count == 1 else f"{{type: {gpu.short}, count: {count}}}"
-            return f"{{machine: {machine}, accelerator: {accelerator}}}"
+            return f"{{machine: {machines[0]}, accelerator: {accelerator}}}"
     return None
 
 

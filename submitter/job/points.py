@@ -19,12 +19,14 @@ def count(parameters: Space) -> float:
 
 
 def _values(parameter: Parameter) -> Sequence[Value]:
-    low, high = (0, 0) if parameter.choices else parameter.bounds
-    return parameter.choices or ([parameter.restore(low)] if low == high else range(int(low), int(high) + 1))
+    if parameter.choices:
+        return parameter.choices
+    low, high = parameter.bounds
+    return [parameter.restore(low)] if low == high else range(int(low), int(high) + 1)
 
 
 def every(parameters: Space) -> Iterator[Point]:
-    """Of a space that has a count."""
+    """Every point of a space whose `count` is finite."""
     if not parameters:
         yield {}
         return

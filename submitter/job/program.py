@@ -40,7 +40,7 @@ class Program:
 
     @property
     def is_trainer(self) -> bool:
-        """For certain, and so it can run outside its image too."""
+        """Whether it is certain to be our trainer, and so can run outside its image too."""
         return False
 
     @property
@@ -70,7 +70,7 @@ class Program:
         return None
 
     def metric_flags(self, metric: str | None) -> dict[str, str]:
-        """What has it measure the metric that a job names."""
+        """The flags that make it measure the metric that a job names."""
         return {}
 
     def check(self, job: "Job", pool: "Replicas") -> Iterator[Finding]:
@@ -124,7 +124,7 @@ def _trainer_image(job: "Job", args: list[str], *, has_gpu: bool) -> str:
 
 
 def _speaks_to_the_trainer(job: "Job", args: list[str]) -> bool:
-    """For an image that we cannot look into. Other programs have a --data-name too, so that alone is not enough."""
+    """Guesses from its flags whether an image URI holds our trainer. Other programs have a --data-name too."""
     fixed = flags_in(args)
     if any(flag.startswith(_ONLY_THE_TRAINERS) for flag in fixed):
         return True

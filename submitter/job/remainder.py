@@ -13,7 +13,7 @@ def trials_left(run: Run) -> int | None:
 
 
 def job_left(run: Run) -> Job:
-    """With the whole budget."""
+    """With its count of trials and its time cut to what is left. Its budget stays whole: see `usd_left`."""
     search = run.job.search
     if search is None:
         return run.job
@@ -25,6 +25,6 @@ def job_left(run: Run) -> Job:
 
 
 def usd_left(run: Run, now: float) -> float | None:
-    """Of its budget."""
+    """What is left of its budget. None if it has none."""
     spent = cost.budgeted(run.spend_usd(now) or 0.0, is_estimated=run.price_is_estimated)
     return run.job.budget_usd and run.job.budget_usd - spent

@@ -18,7 +18,7 @@ _PREPARING = (
 
 
 def _commands(script: str) -> list[str] | None:
-    """Those of a plain chain. None for a script with a pipe, a loop, a comment or the like."""
+    """The commands of a script that is a plain chain. None for a script with a pipe, a loop, a comment or the like."""
     reader = shlex.shlex(script.strip().replace("\\\n", " "), posix=True, punctuation_chars="();<>|&\n")
     reader.whitespace, reader.whitespace_split, reader.commenters = " \t", True, ""
     commands: list[list[str]] = [[]]
@@ -61,6 +61,6 @@ def handing_flags_on(command: list[str], args: list[str]) -> tuple[list[str], li
     # The first word after the script is its own name, $0, which "$@" leaves out.
     has_name = bool(rest) and (rest[0] in ("-", "--") or not (rest[0].startswith("-") or "=" in rest[0]))
     name = [] if has_name or _TAKES_FIRST.search(script) else [os.path.basename(words[0])]
-    head = [*words[:position], script, *name]
-    in_command = len(command) + len(name) if position < len(command) else len(command)
-    return [*head, *rest][:in_command], [*head, *rest][in_command:]
+    changed = [*words[:position], script, *name, *rest]
+    command_length = len(command) + len(name) if position < len(command) else len(command)
+    return changed[:command_length], changed[command_length:]

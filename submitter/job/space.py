@@ -130,7 +130,7 @@ class Parameter(ConfigModel):
             raise ValueError("an integer's values must be whole numbers; or make it discrete")
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _is_consistent(self) -> Self:
         is_listed_integer = self.type == "integer" and self.values and self.min is None and self.max is None
         if self.type in ("integer", "double") and not is_listed_integer:
             self._check_range()
@@ -170,7 +170,7 @@ class Parameter(ConfigModel):
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """Of an ordered parameter."""
+        """The lowest and the highest value. Only an ordered parameter has them."""
         if self.min is not None and self.max is not None:
             return self.min, self.max
         return float(self.values[0]), float(self.values[-1])
@@ -179,7 +179,9 @@ class Parameter(ConfigModel):
     def extremes(self) -> list[Value]:
         """The values worth checking: each listed one, or both ends of the range."""
         choices = self.choices
-        return [choices[0], choices[-1]] if self.step and choices else choices or list(self.bounds)
+        if not choices:
+            return list(self.bounds)
+        return [choices[0], choices[-1]] if self.step else choices
 
     def allows(self, value: Value) -> bool:
         if self.choices:
@@ -195,7 +197,9 @@ class Parameter(ConfigModel):
         return float(value) if self.type == "double" else _number(value)
 
     def children(self, value: Value) -> dict[str, "Parameter"]:
-        return {n: p for c in self.conditional if value in c.when for n, p in c.parameters.items()}
+        """The conditional parameters that exist when this one has this value."""
+        met = (condition for condition in self.conditional if value in condition.when)
+        return {name: child for condition in met for name, child in condition.parameters.items()}
 
 
 class Condition(ConfigModel):
@@ -313,12 +317,12 @@ class Search(ConfigModel):
 
     @property
     def failure_limit(self) -> int:
-        """Of a search with a count."""
+        """How many failed trials fail the job. It applies only to a search with `max_trials`."""
         return self.max_failed_trials or math.ceil((self.max_trials or 0) / 2)
 
     @property
     def limits_for_our_loop(self) -> list[str]:
-        """Those that it sets and that Vertex's managed tuning cannot keep."""
+        """The limits that it sets and that Vertex's managed tuning cannot keep."""
         return [key for key in ("max_time", "target", "patience") if getattr(self, key) is not None]
 
     @property

@@ -137,7 +137,7 @@ class Trial:
     state: TrialState = "running"
     value: float | None = None
     measurements: Curve = field(default_factory=list)  # at most about 1,000; the store keeps every report
-    started: float | None = None  # its latest attempt
+    started: float | None = None  # when its latest attempt did
     ended: float | None = None
     output: str | None = None  # the model's folder
     reason: str | None = None  # why it failed, was stopped, or has no machine yet
@@ -182,7 +182,7 @@ class Trial:
 
     @property
     def ending(self) -> TrialState | None:
-        """Its state to be, while it is being stopped."""
+        """The state that it will end in, while it is being stopped."""
         return self.latest.ending.state if self.latest.ending and self.state == "running" else None
 
     @property
@@ -338,7 +338,7 @@ class Run:
 
     @property
     def metric_names(self) -> list[str]:
-        """All that its trials have, if there is more than the one that gives their value."""
+        """The names of its trials' metrics. Empty if they have only the one that gives their value."""
         names = list(dict.fromkeys(name for trial in self.trials for name in trial.metrics))
         return names if names[1:] or (self.job.followed_metric and self.job.followed_metric not in names) else []
 
@@ -361,7 +361,7 @@ class Run:
 
     @property
     def trial_jobs(self) -> dict[str, int]:
-        """Of a steered job: the number of each CustomJob, and its trial."""
+        """Each CustomJob's number, with the trial that it ran. Only a steered job has any."""
         return {
             attempt.handle.rpartition("/")[2]: trial.id
             for trial in self.trials

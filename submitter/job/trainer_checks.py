@@ -18,12 +18,11 @@ def _corners(parameters: Mapping[str, Parameter]) -> Iterator[Point]:
     base = first_point(parameters)
     for name, parameter in parameters.items():
         branching = [value for condition in parameter.conditional for value in condition.when]
-        # A double's ends may be whole numbers, and nothing between them is.
-        between = (
-            [parameter.bounds[0] + (parameter.bounds[1] - parameter.bounds[0]) / math.pi]
-            if parameter.type == "double" and not parameter.step
-            else []
-        )
+        between = []
+        if parameter.type == "double" and not parameter.step:
+            # Both ends may be whole numbers, so a flag that takes only integers shows only on a value between them.
+            low, high = parameter.bounds
+            between = [low + (high - low) / math.pi]
         for value in dict.fromkeys([*parameter.extremes, *branching, *between]):
             for below in list(_corners(parameter.children(value))) or [{}]:
                 point = base | {name: value} | below
@@ -38,6 +37,7 @@ def _points(job: Job) -> Iterator[Point]:
 
 
 def blamed(job: Job, pool: Replicas, message: str) -> KeyPath:
+    """The key that sets the first flag that the trainer's message names."""
     words = message.replace(":", " ").replace(",", " ").replace(". ", " ").split()
     flag = next((word for word in words if word.startswith("--")), "")
     if job.search and flag[2:] in job.search.parameters:
@@ -47,7 +47,7 @@ def blamed(job: Job, pool: Replicas, message: str) -> KeyPath:
 
 
 def _tags(options: flags.Options, awaited: str | None) -> list[str]:
-    """Those that the trainer may report under. Without the table, the task is often unknown."""
+    """The tags that the trainer may report under, its usual one first. Without the table, the task may be unknown."""
     if options.metric_tag:
         return [options.metric_tag]
     is_classes = options.task in (None, "classification") or (
@@ -87,10 +87,11 @@ def _machine_fit(job: Job, pool: Replicas, options: flags.Options) -> Iterator[F
     model, image = flags.MODELS[options.model_type], path_of(job, pool, "image")
     if model.image == "tensorflow" and job.is_distributed:
         yield Finding(("workers",), f"{options.model_type} trains on one machine. Attach more GPUs to it instead.")
+    on_gpu = pool.accelerator and options.compute_type != "CPU"
     if pool.image in BUILT_IN_IMAGES and pool.image != model.image:
         if model.image == "tensorflow":
             yield Finding(image, f"{options.model_type} needs the tensorflow image.")
-        elif pool.accelerator and options.compute_type != "CPU":
+        elif on_gpu:
             yield Finding(
                 image,
                 f"the {pool.image} image cannot grow trees on a GPU. Use rapids, or drop the accelerator.",
@@ -98,7 +99,6 @@ def _machine_fit(job: Job, pool: Replicas, options: flags.Options) -> Iterator[F
     gpu = hardware.GPUS.get(pool.accelerator.type) if pool.accelerator else None
     if gpu and not gpu.retired and not gpu.runs_rapids and model.image == "rapids":
         yield Finding(path_of(job, pool, "accelerator"), f"RAPIDS does not run on the {gpu.short}. Use a T4.")
-    on_gpu = pool.accelerator and options.compute_type != "CPU"
     machines = sum(other.replicas for other in job.replica_pools() if other.role in ("primary", "workers"))
     if on_gpu and machines == 1 and (problem := flags.beyond_cuml(options)):
         yield Finding(blamed(job, pool, problem), problem)

@@ -39,7 +39,7 @@ def _lists_some(declared: Declared) -> bool:
 
 
 def _other_tools(job: Job, source: Path) -> Iterator[str]:
-    """Not once the config has a key that takes the file's place."""
+    """The files that we do not install from, unless the config has a key that takes their place."""
     for name, way in _NOT_FOLLOWED.items():
         is_replaced = job.system_packages if name.endswith(".txt") else job.requirements or job.base_image
         is_told_with_its_lock = (source / f"{name}.lock").exists()

@@ -36,7 +36,7 @@ def _not_needed_to_build(folder: str, names: list[str]) -> list[str]:
 
 
 def built(source: Path) -> dict[str, str]:
-    """Those of a setup.py, which only running it can tell. pip does that on a copy, since it leaves files behind."""
+    """The commands of a setup.py, which only running it can tell. pip runs it on a copy, as it leaves files behind."""
     if not may_have_some(source):
         return {}
     with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(OSError, subprocess.SubprocessError):

@@ -45,14 +45,15 @@ class RequirementFiles:
         path = unquote(re.sub("^file:(//)?", "", target)) if target.startswith("file:") else target
         if re.match(r"[-+\w]+://|git\+|git@", path) or "${" in path:
             return None
-        folders = [file.parent, Path(self._source or file.parent)][:: 1 if is_beside_first else -1]
+        beside, source = file.parent, Path(self._source or file.parent)
+        folders = [beside, source] if is_beside_first else [source, beside]
         found = next((folder / path for folder in folders if os.path.exists(folder / path)), None)
         if found is None and not os.path.isabs(path):
             raise InputError(f"{file} names {target}, but there is nothing at {os.path.normpath(folders[0] / path)}.")
         return found and Path(os.path.normpath(found))
 
     def _packed(self, files: dict[str, Path | bytes]) -> str:
-        """The folder in the image that will hold them."""
+        """Adds the files to the build's context, and returns the folder in the image that will hold them."""
         folder = f"{FOLDER}/{len(self.files)}"
         self.files |= {f"{folder}/{name}": content for name, content in files.items()}
         return f"/opt/submit/{folder}"
@@ -69,25 +70,25 @@ class RequirementFiles:
         return f"{option} {self._packed({'list.txt': self._rewritten(found, depth + 1)})}/list.txt"
 
     def _requirement(self, line: str, file: Path) -> str:
+        """The line as the image has it. A project's folder is installed apart, so its line becomes empty."""
         parts = _REQUIREMENT.fullmatch(line)
-        target = parts["target"] if parts else ""
-        is_path = target.startswith((".", "file:")) or "/" in target or target.endswith(_ARCHIVES)
-        if (
-            not parts
-            or not (is_path or parts["editable"])
-            or not (found := self._find(target, file, is_beside_first=False))
-        ):
+        if parts is None:
             return line
-        extras, rest = parts["extras"] or parts["named_extras"] or "", parts["rest"] or ""
+        target, is_editable = parts["target"], bool(parts["editable"])
+        is_path = target.startswith((".", "file:")) or "/" in target or target.endswith(_ARCHIVES)
+        found = self._find(target, file, is_beside_first=False) if is_path or is_editable else None
+        if found is None:
+            return line
+        extras = parts["extras"] or parts["named_extras"] or ""
+        rest = (parts["rest"] or "").strip()  # a marker, or options such as --hash
         if found.is_file():
             packed = f"{self._packed({found.name: found.resolve()})}/{found.name}"
-            return (f"{packed}[{extras}]" if extras else f"file://{quote(packed)}") + (
-                f" {rest.strip()}" if rest else ""
-            )
+            archive = f"{packed}[{extras}]" if extras else f"file://{quote(packed)}"
+            return f"{archive} {rest}" if rest else archive
         if not is_project(found):
             raise InputError(f"{file} names {target}, which has no pyproject.toml or setup.py.")
-        marker = rest.strip().partition(" --")[0].removeprefix(";").strip() if rest.strip().startswith(";") else ""
-        self.projects.append(LocalProject(found, re.findall(r"[-\w.]+", extras), bool(parts["editable"]), True, marker))
+        marker = rest.partition(" --")[0].removeprefix(";").strip() if rest.startswith(";") else ""
+        self.projects.append(LocalProject(found, re.findall(r"[-\w.]+", extras), is_editable, marker=marker))
         return ""
 
     def _lines(self, lines: list[str], file: Path, depth: int) -> bytes:
