@@ -4,7 +4,7 @@ It records each step before it acts on it, so that a crash at any point can be r
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from submit_trainer.runtime.reports import Report, Tally
@@ -30,27 +30,16 @@ from submitter.search.runner import (
     Unreachable,
 )
 from submitter.search.stopwatch import Deadline, Stopwatch
+from submitter.search.watch import Watch, reason_to_give_up
 
-_BUSY_PAUSE = 30
+_BUSY_PAUSE = 30  # seconds between tries to start an attempt
 _DOUBT_SECONDS = 1800  # how long an attempt that was given up is watched for
 _SWEEP_PAUSE = 20
-_RESULT_SECONDS = 15  # how long a job that is ending waits for a result that is out of reach
-
-
-@dataclass
-class _Watch:
-    """What this supervisor holds about an active attempt, besides the record."""
-
-    tally: Tally
-    recorded: set[Report] = field(default_factory=set)  # by an earlier supervisor; the runner will give them again
-    is_attached: bool = False  # the runner has started or found it
-    was_polled: bool = False
-    silence: Unreachable | None = None
-    silent_since: float = 0.0
 
 
 def _task(trial: Trial) -> Task:
     attempt = trial.latest
+    earlier = trial.attempts[-2] if len(trial.attempts) > 1 else attempt
     return Task(
         trial.id,
         attempt.number,
@@ -60,7 +49,7 @@ def _task(trial: Trial) -> Task:
         attempt.handle,
         is_stopping=attempt.state == "stopping",
         place=attempt.place,
-        earlier_place=trial.attempts[-2:][0].place,
+        earlier_place=earlier.place,
         is_leaving=attempt.is_leaving,
     )
 
@@ -87,11 +76,11 @@ class Loop:
         self._store = store
         self._listener = listener
         self._open = [trial for trial in run.trials if trial.state == "running"]
-        self._watches: dict[int, _Watch] = {}
+        self._watches: dict[int, Watch] = {}
         self._ending: tuple[JobState, str | None] | None = None
         self._obstacle: str | None = None  # it interrupts the job, once the active attempts have ended
         self._next_start = 0.0
-        self._stuck_since: float | None = None
+        self._stuck_since: float | None = None  # since when nothing has run, and nothing could start
         self._next_sweep = 0.0
         self._doubt_until = clock.now() + _DOUBT_SECONDS if run.trials else 0.0
         self._has_warned = False
@@ -123,15 +112,11 @@ class Loop:
         return run
 
     def _outcome(self) -> tuple[JobState, str | None]:
-        trials = self._run.trials
-        if self._ending is None:
-            failure = self._plan.failure(trials, exhausted=True)
-            return ("failed", failure) if failure else ("succeeded", self._plan.success(trials, exhausted=True))
-        state, reason = self._ending
-        if state == "succeeded" and not self._run.best:  # asked only now, as a trial may finish while being stopped
-            failed = [f" Trial {trial.id} {trial.reason}" for trial in trials if trial.state == "failed"]
-            return "failed", f"no trial has finished, and {reason}{''.join(failed[-1:])}"
-        return state, reason
+        if self._ending:
+            return verdicts.outcome_of_an_early_end(self._run, *self._ending)
+        if failure := self._plan.failure(self._run.trials, exhausted=True):
+            return "failed", failure
+        return "succeeded", self._plan.success(self._run.trials, exhausted=True)
 
     def _save(self, trial: Trial | None = None, reports: Sequence[Report] = ()) -> None:
         self._run.search_seconds = self._stopwatch.read_to_store()
@@ -197,7 +182,7 @@ class Loop:
         elif isinstance(obstacle, Refused):
             self._ending = ("failed", str(obstacle))
             self._finish(trial, Ending("failed", str(obstacle)))
-        else:
+        else:  # the budget is spent
             self._ending = ("succeeded", str(obstacle))
 
     def _move_on(self, reason: str) -> None:
@@ -221,9 +206,9 @@ class Loop:
             self._listener.note(f"No more trials will start, and the running ones may finish: {obstacle}")
         self._obstacle = self._obstacle or obstacle
 
-    def _watch(self, trial: Trial) -> _Watch:
+    def _watch(self, trial: Trial) -> Watch:
         if trial.id not in self._watches:
-            self._watches[trial.id] = _Watch(Tally(self._run.job.followed_metric))
+            self._watches[trial.id] = Watch(Tally(self._run.job.followed_metric))
         return self._watches[trial.id]
 
     def _attach(self, trial: Trial, started: Started) -> None:
@@ -263,13 +248,13 @@ class Loop:
         except Unreachable as silence:
             if not any(other.silence for other in self._watches.values()):
                 self._listener.note(f"Still trying: {silence}")
-            watch.silent_since, watch.silence = watch.silent_since if watch.silence else clock.now(), silence
+            watch.note_silence(silence)
             return
         watch.silence = None
         if progress:
             self._take_in(trial, watch, progress)
 
-    def _take_in(self, trial: Trial, watch: _Watch, progress: Progress) -> None:
+    def _take_in(self, trial: Trial, watch: Watch, progress: Progress) -> None:
         before = (trial.usage, trial.reason, trial.warning) if watch.was_polled else None
         watch.was_polled = True
         reports = [report for report in progress.reports if report not in watch.recorded]
@@ -293,34 +278,23 @@ class Loop:
             self._conclude(trial, seen, progress.exit, reports)
         elif not trial.ending and (ending := self._plan.judge(trial, seen, self._run.trials)):
             self._stop(trial, ending, reports)
-        elif progress.queued_seconds and self._has_waited_too_long(trial.latest, progress.queued_seconds):
+        elif verdicts.has_queued_too_long(self._run, trial.latest, progress.queued_seconds):
             _change_attempt(trial, is_leaving=True)
             self._save(trial, reports)
         elif reports or before != (trial.usage, trial.reason, trial.warning):
             self._save(trial, reports)
 
-    def _has_waited_too_long(self, attempt: Attempt, seconds: float) -> bool:
-        may_leave = attempt.state == "running" and not attempt.is_leaving
-        has_a_next = moving.next_place(self._run, attempt.place) is not None
-        return may_leave and has_a_next and moving.is_overdue(self._run, seconds)
-
     def _give_up_if_stuck(self) -> None:
         watches = [self._watch(trial) for trial in self._active()]
         if self._obstacle and not watches:
             raise SubmitError(self._obstacle)
-        # A job that is ending first sees every machine go, whatever else is out of reach.
-        has_machines = any(not watch.silence or watch.silence.has_machine for watch in watches)
-        for watch in watches:
-            if watch.silence is None or (self._ending and has_machines and not watch.silence.has_machine):
-                continue
-            is_hurried = self._ending and not has_machines
-            if clock.now() >= watch.silent_since + (_RESULT_SECONDS if is_hurried else watch.silence.patience):
-                kept = "No machine is running, but a finished trial's result is out of reach: " if is_hurried else ""
-                raise SubmitError(f"{kept}{watch.silence}")
+        if reason := reason_to_give_up(watches, is_ending=self._ending is not None):
+            raise SubmitError(reason)
 
     # Ending attempts
 
     def _heed_ending(self) -> None:
+        """Decide whether the job should end now. Once it should, its open trials are ended with it."""
         if not self._ending and self._store.is_cancel_requested(self._run.id):
             self._ending = ("cancelled", None)
         if not self._ending and (success := self._plan.success(self._run.trials, exhausted=False)):
@@ -350,22 +324,29 @@ class Loop:
         shortage = None if asked else verdicts.reason_to_move(self._run, trial.latest, end)
         ending = None if shortage else verdicts.ending_of(job, trial, seen.reports, end, asked)
         if ending is None:
-            if reports:  # they belong to this attempt, so they go before the next one is made
-                self._save(trial, reports)
-            _change_attempt(trial, billed_seconds=end.billed_seconds)
-            if shortage and trial.latest.place == self._run.place:
-                self._move_on(shortage)
-            state: AttemptState = "unplaced" if shortage else "preempted" if end.outcome == "preempted" else "lost"
-            self._retry(trial, state, shortage or end.error)
-            if end.outcome == "blocked":
-                self._block(str(end.error))
+            self._retry_after(trial, end, shortage, reports)
             return
         _change_attempt(trial, billed_seconds=end.billed_seconds)
         ending, trial.attempt_cost = self._plan.assess(trial, seen, ending, self._run.trials)
-        if ending.state == "succeeded" and not (job.search and job.search.measurement == "best") and not job.recurring:
+        takes_last_report = not (job.search and job.search.measurement == "best") and not job.recurring
+        if ending.state == "succeeded" and takes_last_report:
             trial.warning = trial.warning or seen.reports.series.step_warning
         self._finish(trial, ending, reports)
         self._plan.learn(trial, self._run.trials)
+
+    def _retry_after(self, trial: Trial, end: Exit, shortage: str | None, reports: Sequence[Report]) -> None:
+        """`shortage` is why the attempt's placement had no machine for it, if that is what ended it."""
+        if reports:  # they belong to this attempt, so they go before the next one is made
+            self._save(trial, reports)
+        _change_attempt(trial, billed_seconds=end.billed_seconds)
+        if shortage:
+            if trial.latest.place == self._run.place:  # or another trial has moved the job already
+                self._move_on(shortage)
+            self._retry(trial, "unplaced", shortage)
+        else:
+            self._retry(trial, "preempted" if end.outcome == "preempted" else "lost", end.error)
+        if end.outcome == "blocked":
+            self._block(str(end.error))
 
     def _retry(self, trial: Trial, state: AttemptState, reason: str | None) -> None:
         _change_attempt(trial, state=state, ended=clock.now(), reason=reason)
@@ -390,9 +371,9 @@ class Loop:
         self._next_sweep = clock.now() + _SWEEP_PAUSE
         strays = {stray.key: stray for stray in self._runner.sweep([_task(trial).key for trial in self._active()])}
         for trial in self._run.trials if strays else ():
-            for place, attempt in enumerate(trial.attempts):
+            for index, attempt in enumerate(trial.attempts):
                 stray = strays.get((trial.id, attempt.number))
                 was_given_up = attempt.state == "lost" and attempt.started
                 if stray and was_given_up and stray.billed_seconds != attempt.billed_seconds:
-                    trial.attempts[place] = replace(attempt, handle=stray.handle, billed_seconds=stray.billed_seconds)
+                    trial.attempts[index] = replace(attempt, handle=stray.handle, billed_seconds=stray.billed_seconds)
                     self._save(trial)

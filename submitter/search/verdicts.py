@@ -1,12 +1,12 @@
-"""What an attempt's exit means for its trial. What it really did outranks what we asked of it."""
+"""What the loop makes of an attempt's news, and of a job's end. What a program did outranks what we asked of it."""
 
 from submit_trainer.runtime.reports import Tally
 from submitter.job import moving
 from submitter.job.model import Job
-from submitter.job.state import Attempt, Curve, Ending, Run, Trial
+from submitter.job.state import Attempt, Curve, Ending, JobState, Run, Trial
 from submitter.search.runner import Exit
 
-MOST_PREEMPTIONS = 4
+_MOST_PREEMPTIONS = 4
 
 
 def value_of(job: Job, curve: Curve) -> float | None:
@@ -31,6 +31,13 @@ def _of_a_success(job: Job, trial: Trial, reports: Tally, end: Exit) -> Ending:
     return Ending("succeeded")
 
 
+def has_queued_too_long(run: Run, attempt: Attempt, queued_seconds: float | None) -> bool:
+    """Whether an attempt that has no machine yet should be ended, so that its trial can try the next placement."""
+    if not queued_seconds or attempt.state != "running" or attempt.is_leaving:
+        return False
+    return moving.next_place(run, attempt.place) is not None and moving.is_overdue(run, queued_seconds)
+
+
 def reason_to_move(run: Run, attempt: Attempt, end: Exit) -> str | None:
     """Why the trial's next attempt should be in a later placement, if it should."""
     if moving.next_place(run, attempt.place) is None:
@@ -47,6 +54,15 @@ def ending_of(job: Job, trial: Trial, reports: Tally, end: Exit, asked: Ending |
     if end.outcome in ("blocked", "discarded"):
         return None
     preemptions = 1 + sum(attempt.state == "preempted" for attempt in trial.attempts)
-    if end.outcome == "preempted" and preemptions < MOST_PREEMPTIONS:
+    if end.outcome == "preempted" and preemptions < _MOST_PREEMPTIONS:
         return None
     return Ending("failed", f"{end.error}{end.tail}")
+
+
+def outcome_of_an_early_end(run: Run, state: JobState, reason: str | None) -> tuple[JobState, str | None]:
+    """A job that ends with no result has failed. This is asked last, as a trial may finish while being stopped."""
+    if state != "succeeded" or run.best:
+        return state, reason
+    failed = [trial for trial in run.trials if trial.state == "failed"]
+    last_failure = f" Trial {failed[-1].id} {failed[-1].reason}" if failed else ""
+    return "failed", f"no trial has finished, and {reason}{last_failure}"
