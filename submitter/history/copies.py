@@ -8,12 +8,12 @@ from submitter.job import moving
 from submitter.job.state import Run
 
 _ADOPTED_FILE = "adopted"  # a fact about this machine, so it is no part of the record
-_MAY_BE_EXTENDED = {"budget_usd", "timeout", "search"}
+MAY_BE_EXTENDED = {"budget_usd", "timeout", "search"}  # the keys of a job that `extend` may change
 
 
 def _what_never_changes(run: Run) -> object:
     inputs = run.places[0].inputs if run.places else run.inputs
-    return run.backend, run.record_root, run.job.model_dump(exclude=_MAY_BE_EXTENDED), inputs
+    return run.backend, run.record_root, run.job.model_dump(exclude=MAY_BE_EXTENDED), inputs
 
 
 def check_same(own: Run, stored: Run) -> None:

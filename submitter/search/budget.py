@@ -20,8 +20,8 @@ def _hourly(run: Run) -> float | None:
     return cost.budgeted(run.hourly_usd, is_estimated=run.price_is_estimated)
 
 
-def _left(run: Run) -> float:
-    """Once every active attempt has been charged in full, each at the price of its own placement."""
+def _usd_left(run: Run) -> float:
+    """Of the budget, once every active attempt is charged its whole timeout at its own placement's price."""
     usd = sum(move.billed_usd for move in run.moves)
     for attempt in (attempt for trial in run.trials for attempt in trial.attempts):
         reserved = (attempt.timeout or 0) + cost.OVERHEAD_SECONDS if attempt.is_active else 0
@@ -34,23 +34,27 @@ def room(run: Run) -> float:
     hourly = _hourly(run)
     if hourly is None or cost.budget_shares(run.job) is not None:
         return math.inf
-    return _left(run) / max(hourly, 1e-9) * 3600 - cost.OVERHEAD_SECONDS + cost.USUAL_START_UP
+    return _usd_left(run) / max(hourly, 1e-9) * 3600 - cost.OVERHEAD_SECONDS + cost.USUAL_START_UP
 
 
 def _within_budget(trial: Trial, run: Run, hourly: float) -> float:
     """An equal share of what is left: among the trials to come or, with no count, among the free slots."""
-    job, left = run.job, _left(run)
+    job, usd_left = run.job, _usd_left(run)
     active = sum(other.latest.is_active for other in run.trials)
-    least, whole = min(cost.SHORTEST_TIMEOUT, job.timeout or math.inf), cost.affordable_timeout(job, left, hourly, 1)
-    if whole < least:
+    shortest = min(cost.SHORTEST_TIMEOUT, job.timeout or math.inf)
+    all_that_is_left = cost.affordable_timeout(job, usd_left, hourly, 1)
+    if all_that_is_left < shortest:
         message = f"the budget of ${job.budget_usd:,.2f} leaves no room for another trial."
         raise Busy(message) if active else BudgetSpent(message)
-    if (most := cost.budget_shares(job)) is None:
+    shares = cost.budget_shares(job)
+    if shares is None:
         longest = max((other.seconds or 0 for other in run.trials if other.state == "succeeded"), default=0)
-        least, sharing = max(least, min(whole, math.ceil(_HEADROOM * longest))), cost.trials_at_once(job) - active
+        shortest = max(shortest, min(all_that_is_left, math.ceil(_HEADROOM * longest)))
+        sharing = cost.trials_at_once(job) - active
     else:
-        sharing = most - sum(other is not trial and other.latest.state != "waiting" for other in run.trials)
-    return max(least, cost.affordable_timeout(job, left, hourly, max(1, sharing)))
+        begun = sum(other is not trial and other.latest.state != "waiting" for other in run.trials)
+        sharing = shares - begun
+    return max(shortest, cost.affordable_timeout(job, usd_left, hourly, max(1, sharing)))
 
 
 def timeout_for(trial: Trial, run: Run) -> float | None:

@@ -71,7 +71,8 @@ class Curves:
             return reached
         step, best = trial.measurements[-1][0], max(other.last for other in finished)
         hopeful = reached + statistics.median(other.last - other.at(step) for other in finished)
-        score = min(hopeful, best - 1e-9 * max(1.0, abs(best)))
+        just_below_best = best - 1e-9 * max(1.0, abs(best))
+        score = min(hopeful, just_below_best)
         return score if math.isfinite(score) else reached  # sums of huge values overflow
 
 

@@ -8,7 +8,7 @@ from submit_trainer.training import flags
 from submitter.errors import InputError
 from submitter.job import adapting, trainer_checks
 from submitter.job.arguments import as_word, flag_value, with_flag
-from submitter.job.launch import tuned_flags
+from submitter.job.launch import JOB_DIR_FLAG, tuned_flags
 from submitter.job.model import Job
 from submitter.job.program import Trainer
 from submitter.job.space import Point, walk
@@ -17,7 +17,6 @@ from submitter.job.wire import SCHEDULE_LABEL
 from submitter.listener import Listener
 from submitter.search.curves import Curves
 
-_JOB_DIR = "--job-dir"
 # Where a job runs, and for how long, does not change the value that a point gets.
 _NO_BEARING = {
     "name", "search", "timeout", "budget_usd", "backend", "project", "region", "bucket", "repository", "output",
@@ -119,24 +118,25 @@ def winner_as_job(job: Job, earlier: Run, *, all_rows: bool = False) -> Job:
     if any(adapting.needs(each, each.primary) for each in (job, earlier.job)):  # the wrapper must place them again
         tuned, changes = {}, _as_fixed(job, earlier.job, best.parameters)
 
-    more, earlier_job_dir = _for_the_trainer(job, all_rows), flag_value(earlier.job.primary.args, _JOB_DIR)
+    trainer_flags = _for_the_trainer(job, all_rows)
+    earlier_job_dir = flag_value(earlier.job.primary.args, JOB_DIR_FLAG)
     changes |= _with_a_folder_of_its_own(job, earlier.job)
 
-    def fixed(args: list[str]) -> list[str]:
+    def with_the_winner(args: list[str]) -> list[str]:
         for flag, value in tuned.items():
             args = with_flag(args, flag, value)
-        if earlier_job_dir and "$(" not in earlier_job_dir and flag_value(args, _JOB_DIR) == earlier_job_dir:
-            args = with_flag(args, _JOB_DIR, "$(AIP_MODEL_DIR)")
-        return [*args, *more]
+        if earlier_job_dir and "$(" not in earlier_job_dir and flag_value(args, JOB_DIR_FLAG) == earlier_job_dir:
+            args = with_flag(args, JOB_DIR_FLAG, "$(AIP_MODEL_DIR)")
+        return [*args, *trainer_flags]
 
-    own = {
-        role: pool.model_copy(update={"args": fixed(pool.args)})
+    pools_with_own_args = {
+        role: pool.model_copy(update={"args": with_the_winner(pool.args)})
         for role, pool in job.pools
         if pool and pool.args is not None
     }
     changes |= {
-        "args": fixed(job.args),
-        "pools": job.pools.model_copy(update=own),
+        "args": with_the_winner(job.args),
+        "pools": job.pools.model_copy(update=pools_with_own_args),
         "labels": {key: value for key, value in job.labels.items() if key != SCHEDULE_LABEL},
         "search": None,
         "recurring": None,

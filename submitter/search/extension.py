@@ -9,18 +9,20 @@ from typing import Any
 from submitter import clock
 from submitter.errors import InputError
 from submitter.formats import load
+from submitter.history.copies import MAY_BE_EXTENDED
 from submitter.job import engines, remainder
 from submitter.job.fields import as_seconds, duration, plain
 from submitter.job.model import Job
 from submitter.job.space import Search, walk
 from submitter.job.state import Extension, Run
+from submitter.search.limits import Limits
 
 # None of these bears on the value that a point gets.
-_FREE_KEYS = {"budget_usd", "timeout", "search"}
 _FREE_SEARCH_KEYS = {
     "max_trials", "max_time", "target", "patience", "parallel_trials", "max_failed_trials",
     "early_stopping", "algorithm", "seed", "trials_per_machine", "parameters", "engine",
 }  # fmt: skip
+_PARAMETERS = "search.parameters."
 
 
 @dataclass(frozen=True)
@@ -69,19 +71,18 @@ def _ended_trials(run: Run) -> int:
     return sum(trial.state != "running" for trial in run.trials)
 
 
-def _has_reached(run: Run, target: float | None) -> bool:
-    value = run.best.value if run.best else None
-    return target is not None and value is not None and run.job.sign * value >= run.job.sign * target
+def _has_reached_target(run: Run, search: Search) -> bool:
+    return bool(run.best and Limits(run, search).target_reached(run.trials))
 
 
-def _limits(run: Run, search: Search, request: Request) -> dict[str, str]:
-    """What is asked for becomes the limit, in place of the other kind."""
+def _new_limits(run: Run, search: Search, request: Request) -> dict[str, str]:
+    """As settings. With --trials alone the search loses its limit on time, and with --time alone its count."""
     if request.trials is not None and not (isinstance(request.trials, int) and request.trials >= 1):
         raise InputError(f"--trials is how many to add, so it must be 1 or more, and whole, not {request.trials!r}.")
     for flag, asked, key in (("--trials", request.trials, "max_trials"), ("--time", request.seconds, "max_time")):
         if asked and request.sets(f"search.{key}"):
             raise InputError(f"{flag} adds to the search, and search.{key} is its total. Give one of the two.")
-    limits = {"search.target": "null"} if _has_reached(run, search.target) else {}
+    limits = {"search.target": "null"} if _has_reached_target(run, search) else {}
     trials, seconds = _ended_trials(run), run.search_seconds
     if run.state == "interrupted":  # it is still owed the rest of its limit
         trials, seconds = max(trials, search.max_trials or 0), max(seconds, search.max_time or 0)
@@ -93,13 +94,18 @@ def _limits(run: Run, search: Search, request: Request) -> dict[str, str]:
     return limits
 
 
-def _spent_first_values(run: Run, request: Request) -> dict[str, str]:
+def _dropped_first_values(run: Run, request: Request) -> dict[str, str]:
     """Once the first trial has run, a range may move away from its `first`."""
-    parts = (key.rpartition(".") for key in request.settings if run.trials and key.startswith("search.parameters."))
-    return {f"{parameter}.first": "null" for parameter, _, last in parts if last in ("min", "max", "step", "values")}
+    dropped = {}
+    for key in request.settings if run.trials else ():
+        parameter, _, setting = key.rpartition(".")
+        if key.startswith(_PARAMETERS) and setting in ("min", "max", "step", "values"):
+            dropped[f"{parameter}.first"] = "null"
+    return dropped
 
 
-def _engine(run: Run, request: Request) -> dict[str, str]:
+def _new_engine(run: Run, request: Request) -> dict[str, str]:
+    """As a setting. A managed search must move to our own loop, and any other keeps its engine."""
     if _is_managed(run) and not run.provenance.version:
         raise refusal(run, f"this machine has no record of the code and the data that {run.id} ran with.")
     if not _is_managed(run) or request.sets("search.engine"):
@@ -122,7 +128,7 @@ def _check_comparable(run: Run, old: Search, job: Job) -> None:
     if job.search is None:
         raise InputError("extend carries a search on, so it cannot remove `search`.")
     keys = [
-        *_differing(run.job, job, _FREE_KEYS),
+        *_differing(run.job, job, MAY_BE_EXTENDED),
         *(f"search.{k}" for k in _differing(old, job.search, _FREE_SEARCH_KEYS)),
     ]
     if keys:
@@ -139,11 +145,10 @@ def _check_comparable(run: Run, old: Search, job: Job) -> None:
 
 def changed_job(run: Run, request: Request) -> Job:
     search = _search_of(run)
-    ours = _limits(run, search, request) | _engine(run, request) | {"search.goal": search.goal}
-    ours |= _spent_first_values(run, request) if search.has_first_values else {}
-    job = load.changed(
-        run.job, {key: value for key, value in ours.items() if not request.sets(key)} | {**request.settings}
-    )
+    ours = _new_limits(run, search, request) | _new_engine(run, request) | {"search.goal": search.goal}
+    ours |= _dropped_first_values(run, request) if search.has_first_values else {}
+    implied = {key: value for key, value in ours.items() if not request.sets(key)}
+    job = load.changed(run.job, implied | dict(request.settings))
     _check_comparable(run, search, job)
     return job
 
@@ -157,7 +162,7 @@ def _check_room(run: Run, search: Search) -> None:
         raise InputError(f"{run.id} has had its {duration(search.max_time or 0)}. Add --time 10m, or --trials N.")
     if run.search_seconds + (needed := least_room(run)) > (search.max_time or math.inf):
         raise InputError(f"that leaves too little time: a trial of {run.id} needs {duration(math.ceil(needed))}.")
-    if _has_reached(run, search.target):
+    if _has_reached_target(run, search):
         raise InputError(f"{run.id} has reached the target of {search.target:g} already.")
     if (left := remainder.usd_left(run, clock.now())) is not None and left <= 0:
         raise InputError(f"{run.id} has spent its budget. Raise the total with --set budget_usd=USD.")

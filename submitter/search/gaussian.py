@@ -18,6 +18,8 @@ _FEW_VALUES, _MANY_VALUES = 6, 10  # between these, an axis is partly of each ki
 # Far from every trial a poor score is expected, or the many corners of the cube would each be tried.
 _UNTRIED_SCORE = -1.5
 _OFFSET = 0.1  # the variance of each search's own level
+# Theta holds the settings that are fitted, as logarithms or a logit: a length scale for each axis, then three more.
+_LENGTHS_AT, _SIGNAL_AT, _NOISE_AT, _LIKENESS_AT = slice(-3), -3, -2, -1
 
 
 def normal_scores(values: Array) -> Array:
@@ -73,7 +75,7 @@ class Process:
     def _kernel(theta: Array, squared_distance: Array, same: NDArray[np.bool_]) -> tuple[Array, Array]:
         """The covariance without offsets, and the factor that its derivatives by length share."""
         distance = _ROOT5 * np.sqrt(squared_distance)
-        decay = np.exp(theta[-3] - distance) * np.where(same, 1.0, special.expit(theta[-1]))
+        decay = np.exp(theta[_SIGNAL_AT] - distance) * np.where(same, 1.0, special.expit(theta[_LIKENESS_AT]))
         return decay * (1 + distance + distance**2 / 3), decay * (1 + distance) * 5 / 3
 
     def fit(self, points: Points, scores: Array) -> None:
@@ -82,27 +84,29 @@ class Process:
         identity, scores = np.eye(len(scores)), scores - _UNTRIED_SCORE
 
         def loss(theta: Array) -> tuple[float, Array]:
-            kernel, slope = self._kernel(theta, np.tensordot(np.exp(-2 * theta[:-3]), gaps, 1), same)
-            factor = linalg.cho_factor(kernel + _OFFSET * same + np.exp(theta[-2]) * identity, check_finite=False)
+            kernel, slope = self._kernel(theta, np.tensordot(np.exp(-2 * theta[_LENGTHS_AT]), gaps, 1), same)
+            factor = linalg.cho_factor(
+                kernel + _OFFSET * same + np.exp(theta[_NOISE_AT]) * identity, check_finite=False
+            )
             inverse = linalg.cho_solve(factor, identity, check_finite=False)
             weights = inverse @ scores
             pull = (inverse - np.outer(weights, weights)) / 2
-            by_length = np.tensordot(gaps, pull * slope, 2) * np.exp(-2 * theta[:-3])
-            by_likeness = (pull * kernel)[~same].sum() * special.expit(-theta[-1])
-            gradient = np.append(by_length, [(pull * kernel).sum(), np.trace(pull) * np.exp(theta[-2]), by_likeness])
+            by_length = np.tensordot(gaps, pull * slope, 2) * np.exp(-2 * theta[_LENGTHS_AT])
+            by_likeness = (pull * kernel)[~same].sum() * special.expit(-theta[_LIKENESS_AT])
+            by_signal, by_noise = (pull * kernel).sum(), np.trace(pull) * np.exp(theta[_NOISE_AT])
+            gradient = np.append(by_length, [by_signal, by_noise, by_likeness])
             surprise = (theta - self._centre) / self._width
             value = scores @ weights / 2 + np.log(np.diag(factor[0])).sum() + surprise @ surprise / 2
             return float(value), gradient + surprise / self._width
 
         bounds = list(zip(self._centre - 4 * self._width, self._centre + 4 * self._width, strict=True))
         options = {"maxfun": 15, "ftol": 1e-4}
-        self._theta = optimize.minimize(
-            loss, self._theta, jac=True, method="L-BFGS-B", bounds=bounds, options=options
-        ).x
+        fitted = optimize.minimize(loss, self._theta, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        self._theta = fitted.x
 
     def _covariance(self, a: Points, b: Points) -> Array:
         same = a.is_earlier[:, None] == b.is_earlier
-        weights, squared = np.exp(-2 * self._theta[:-3]), np.zeros(same.shape)
+        weights, squared = np.exp(-2 * self._theta[_LENGTHS_AT]), np.zeros(same.shape)
         for columns, measure in ((~self._categorical, "sqeuclidean"), (self._categorical, "hamming")):
             if columns.any():
                 total = weights[columns].sum() if measure == "hamming" else 1.0  # which takes their weighted mean
@@ -112,14 +116,14 @@ class Process:
 
     def given(self, points: Points, scores: Array) -> Callable[[Array], tuple[Array, Array]]:
         """A function from rows to their means and standard deviations, in the present search."""
-        noise = np.exp(self._theta[-2]) * np.eye(len(scores))
+        noise = np.exp(self._theta[_NOISE_AT]) * np.eye(len(scores))
         factor = linalg.cholesky(self._covariance(points, points) + noise, lower=True, check_finite=False)
         whitened = linalg.solve_triangular(factor, scores - _UNTRIED_SCORE, lower=True, check_finite=False)
 
         def predict(rows: Array) -> tuple[Array, Array]:
             across = self._covariance(points, Points(rows, np.zeros(len(rows), bool)))
             reach = linalg.solve_triangular(factor, across, lower=True, check_finite=False)
-            variance = np.exp(self._theta[-3]) + _OFFSET - np.square(reach).sum(axis=0)
+            variance = np.exp(self._theta[_SIGNAL_AT]) + _OFFSET - np.square(reach).sum(axis=0)
             return _UNTRIED_SCORE + reach.T @ whitened, np.sqrt(np.maximum(variance, 1e-12))
 
         return predict

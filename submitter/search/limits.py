@@ -31,11 +31,12 @@ class Limits:
         if best is None or patience is None:
             return None
         since = sum((trial.ended or 0, trial.id) > (best.ended or 0, best.id) for trial in self._counted(trials))
-        return (
-            f"{since} trial(s) in a row did not beat trial {best.id} (search.patience)." if since >= patience else None
-        )
+        if since < patience:
+            return None
+        return f"{since} trial(s) in a row did not beat trial {best.id} (search.patience)."
 
     def _failure_limit(self, counted: int) -> int:
+        """As `Search.failure_limit`, which Vertex is sent, but also for a search that is extended or has no count."""
         search = self._search
         if search.max_failed_trials:
             return search.max_failed_trials

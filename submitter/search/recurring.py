@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from submitter.energy.policies import POLICIES
 from submitter.energy.policy import Outcome, Setting, cheapest_limit, cost
@@ -22,13 +23,21 @@ _SAVING_SECONDS = 30
 _MOST_CRASHES = 3
 
 
+class _Mark(NamedTuple):
+    """How far the running attempt had got at some moment."""
+
+    reports: int
+    seconds: float
+    cost: float
+
+
 @dataclass
-class _PowerTrial:
+class _PowerProfile:
     """Tries each power limit for a few reports of the running attempt, then keeps the cheapest."""
 
     waiting: list[int]
     costs: dict[int, float] = field(default_factory=dict)
-    mark: tuple[int, float, float] | None = None  # reports, seconds and cost when the present limit began
+    mark: _Mark | None = None  # when the present limit began
 
 
 class RecurringPlan(Plan):
@@ -41,15 +50,15 @@ class RecurringPlan(Plan):
         self._limits = self._limiter.limits if self._limiter else (_UNLIMITED,)
         setting = Setting(tuple(rules.sizes), rules.first_size, self._limits, len(attempts), rules.window)
         self._policy = POLICIES[rules.policy](setting)
-        for attempt in attempts:  # the policy keeps no state of its own: it lives through the record again
+        for attempt in attempts:  # nothing of the policy is stored, so every earlier attempt is replayed to it
             self._policy.choose(busy=False)
             self._observe(attempt)
         recent = [attempt for attempt in attempts if attempt["reached"]][-(rules.window or _RECENT_RUNS) :]
         self._best = min((attempt["cost"] for attempt in recent), default=math.inf)
         self._metered = bool(recent and recent[-1]["metered"])
-        self._profile = _PowerTrial([])
+        self._profile = _PowerProfile([])
         self._reports_judged = 0
-        self._cost_at_target: tuple[float, float] | None = None
+        self._at_target: _Mark | None = None
 
     def _observe(self, attempt: TrialCost) -> None:
         if attempt["size"] in self._rules.sizes:
@@ -80,18 +89,18 @@ class RecurringPlan(Plan):
         profile, spent = self._profile, self._cost(seen)[0]
         if not profile.waiting or not reports:  # the time before the first report is start-up
             return
-        if profile.mark:
-            if reports == profile.mark[0] or seen.seconds - profile.mark[1] < _PROFILE_SECONDS:
+        if mark := profile.mark:
+            if reports == mark.reports or seen.seconds - mark.seconds < _PROFILE_SECONDS:
                 return
-            profile.costs[profile.waiting.pop(0)] = (spent - profile.mark[2]) / (reports - profile.mark[0])
-        profile.mark = (reports, seen.seconds, spent)
+            profile.costs[profile.waiting.pop(0)] = (spent - mark.cost) / (reports - mark.reports)
+        profile.mark = _Mark(reports, seen.seconds, spent)
         limiter.set(profile.waiting[0] if profile.waiting else cheapest_limit(profile.costs))
 
     def propose(self, trials: Sequence[Trial], room: float = math.inf) -> Point | None:
         if any(trial.state == "succeeded" for trial in trials) or self.failure(trials, exhausted=False):
             return None
         choice = self._policy.choose(busy=False)
-        self._profile, self._cost_at_target = _PowerTrial(list(choice.limits)), None
+        self._profile, self._at_target = _PowerProfile(list(choice.limits)), None
         if self._limiter:
             self._limiter.set(choice.limits[0])
         return {self._rules.flag: choice.size}
@@ -99,10 +108,10 @@ class RecurringPlan(Plan):
     def judge(self, trial: Trial, seen: Seen, trials: Sequence[Trial]) -> Ending | None:
         spent, metered = self._cost(seen)
         if self._has_reached(trial.measurements):
-            self._cost_at_target = self._cost_at_target or (spent, seen.seconds)
+            self._at_target = self._at_target or _Mark(len(trial.measurements), seen.seconds, spent)
             # Our trainer stops itself. Another program gets until its next report to save its model.
             went_on = self._has_reached(trial.measurements[:-1])
-            is_due = went_on or seen.seconds > self._cost_at_target[1] + _SAVING_SECONDS
+            is_due = went_on or seen.seconds > self._at_target.seconds + _SAVING_SECONDS
             is_ours = self._job.primary.program.stops_at_target
             return Ending("succeeded", "reached the target") if is_due and not is_ours else None
         if self._limiter and len(trial.measurements) != self._reports_judged:
@@ -117,7 +126,7 @@ class RecurringPlan(Plan):
         if ending.state == "succeeded" and not reached:
             ending = Ending("stopped", f"ended short of the target, {self._rules.target:g}")
         spent, metered = self._cost(seen)
-        spent, seconds = self._cost_at_target or (spent, seen.seconds)
+        spent, seconds = (self._at_target.cost, self._at_target.seconds) if self._at_target else (spent, seen.seconds)
         curve, bound = trial.measurements, self._bound(trials)
         epochs = next((n for n in range(1, len(curve)) if self._has_reached(curve[n - 1 : n])), len(curve))
         pace = seen.reports.series.seconds_per_step if len(curve) > 1 else None

@@ -29,7 +29,10 @@ def _wobble(curve: Scores) -> float:
 
 
 def is_in_vain(trial: Trial, trials: Sequence[Trial], curves: Curves, planned_steps: float, best: float) -> bool:
-    """It takes two twins that went further and never parted to rule out a parameter that acts only late."""
+    """Whether the trial retraces ended ones, its twins, whose curve will not beat the best.
+
+    One twin is not enough, as a parameter may act only late. It takes two that went further and still agree.
+    """
     if len(trial.measurements) < 3:
         return False
     ended = (other for other in trials if other.state in ("succeeded", "stopped") and other.measurements)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 from threadpoolctl import ThreadpoolController
 
@@ -18,7 +19,7 @@ _MOST_EARLIER = 80
 _CANDIDATES = 400
 _LEADERS = 5  # the best trials, around which candidates are drawn
 _OPTIMISM = 1.8  # a candidate is worth its mean and this many deviations
-# Every other trial keeps the first distance from all before it, and the second once the search has settled.
+# A berth is the distance in the cube that a new trial keeps from all before it. Trials take turns with two of them.
 _BERTH, _WIDE_BERTH = 0.04, 0.25
 _HAIR = 0.005  # a trial any nearer to another only repeats it
 _SETTLED = 3  # trials that came after the best one, lay within the wide berth of it, and did not beat it
@@ -33,10 +34,17 @@ def _unseen(rows: Array, seen: Array, berth: float = 0.0) -> Array:
 
 
 def _berths(tried: Array, scores: Array) -> tuple[float, float]:
-    """For even trials and for odd ones."""
+    """For even trials and for odd ones. Both widen once the search has settled around its best trial."""
     best = int(np.argmax(scores))
     in_vain = np.count_nonzero(np.abs(tried[best + 1 :] - tried[best]).max(axis=1) <= _WIDE_BERTH)
     return (_BERTH, _WIDE_BERTH) if in_vain >= _SETTLED else (_HAIR, _BERTH)
+
+
+def _thinned(count: int) -> NDArray[np.int_]:
+    """Which of this many ranked results are kept: at most `_MOST_EARLIER`, and more of the best than of the worst."""
+    if count <= _MOST_EARLIER:
+        return np.arange(count)
+    return np.unique(np.round(np.linspace(0, 1, _MOST_EARLIER) ** 2 * (count - 1)).astype(int))
 
 
 class Sampler:
@@ -47,12 +55,9 @@ class Sampler:
         self._process = Process(self._cube.categorical, self._cube.value_counts)
         self._threads = ThreadpoolController()
         ranked = sorted(earlier, key=lambda result: -result[1])
-        kept = np.unique(np.round(np.linspace(0, 1, _MOST_EARLIER) ** 2 * (len(ranked) - 1)).astype(int))
-        kept = kept if len(ranked) > _MOST_EARLIER else np.arange(len(ranked))
+        kept, scores = _thinned(len(ranked)), np.array([score for _, score in ranked])
         self._earlier = self._cube.encode([ranked[index][0] for index in kept])
-        self._earlier_scores = (
-            gaussian.warped(np.array([score for _, score in ranked]))[kept] if ranked else np.zeros(0)
-        )
+        self._earlier_scores = gaussian.warped(scores)[kept] if ranked else np.zeros(0)
 
     def _drawn(self, count: int) -> Array:
         return self._cube.from_shares(self._random.random((count, self._cube.width)))

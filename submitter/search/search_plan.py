@@ -20,7 +20,7 @@ ALL_TRIED = "every point of the search space has been tried."
 
 
 def suggestions_for(run: Run, search: Search, rule: StoppingRule | None = None) -> Suggestions:
-    """With all that the run knows."""
+    """Rebuilt from the run's trials, and from those of any warm start."""
     suggestions = Suggestions(search, run.earlier, is_earlier_alike=run.forerunner is not None)
     rule = rule or StoppingRule(run.job)
     for trial in run.trials:
@@ -38,7 +38,7 @@ def _tell(suggestions: Suggestions, rule: StoppingRule, trial: Trial, trials: Se
 
 
 def _timed(run: Run, trials: Sequence[Trial]) -> list[Trial]:
-    """Not a managed job's, which were timed with their machines' start-up."""
+    """The trials whose times predict the next one's. A managed job's do not: theirs include a machine's start-up."""
     return succeeded(trials[run.managed_trials :])[-_TIMED_TRIALS:]
 
 
@@ -60,7 +60,7 @@ class SearchPlan(Plan):
         # Someone who asks for more trials than there are points gets them, as a noisy program may be worth it.
         self._may_repeat = bool(search.max_trials and search.algorithm != "grid")
         self._may_repeat &= not run.extensions and not run.forerunner
-        self._judged: dict[int, int] = {}
+        self._judged: dict[int, int] = {}  # by trial, the last step at which the stopping rule was asked
         self._nothing_fits = False  # until another trial ends
 
     def learn(self, trial: Trial, trials: Sequence[Trial]) -> None:
@@ -87,7 +87,7 @@ class SearchPlan(Plan):
         return None if is_over or self._limits.out_of_patience(trials) else self._fitting_point(trials, room)
 
     def _is_time_the_limit(self, trials: Sequence[Trial]) -> bool:
-        """Or money. With a count too, whichever is running out faster."""
+        """Whether time or money will end the search, and not its count. With both, whichever is running out faster."""
         most = min(self._most, points.count(self._search.parameters))
         if self.max_time is None:
             return math.isinf(most)

@@ -11,13 +11,15 @@ from submitter.search.curves import Curves, Scores, succeeded
 from submitter.search.lengths import Lengths
 
 _FINISH = 0.8  # past this share of its length, stopping a trial saves little
-_MOST_GROWTH = 2.5
+_MOST_GROWTH = 2.5  # of a curve's gain, from one doubling of its steps to the next
 _STILL_CLIMBING = 0.75  # its highest score came after this share of its steps so far
 _DEAR_START_UP = 0.1  # of a trial's training time
 
 
 @dataclass(frozen=True)
 class _Temper:
+    """How readily trials are stopped."""
+
     fewest_reports: int
     grace: float  # the share of its length in which no trial is stopped
     spared: float  # the top share of the trials at each step
@@ -55,7 +57,7 @@ class StoppingRule:
         self.curves = Curves(job)
         self._lengths: tuple[int, Lengths] | None = None
 
-    def lengths(self, finished: Sequence[Trial]) -> Lengths:
+    def _lengths_of(self, finished: Sequence[Trial]) -> Lengths:
         """Worked out anew only when one more trial has finished."""
         if self._lengths is None or self._lengths[0] != len(finished):
             self._lengths = len(finished), Lengths(finished)
@@ -70,12 +72,9 @@ class StoppingRule:
             return True
         if not _is_climbing(curve):
             return False
-        field = [
-            self.curves.of(other).at(step_of(other))
-            for other in trials
-            if other.measurements and (other.measurements[-1][0] >= step_of(other) or other.state == "succeeded")
-            if other is not trial
-        ]
+        others = [other for other in trials if other is not trial and other.measurements]
+        far_enough = [each for each in others if each.state == "succeeded" or each.measurements[-1][0] >= step_of(each)]
+        field = [self.curves.of(other).at(step_of(other)) for other in far_enough]
         place = 1 + sum(score > curve.last for score in field)
         return place <= temper.spared * (1 + len(field))
 
@@ -84,7 +83,7 @@ class StoppingRule:
         finished = succeeded(trials)
         if not finished or not trial.measurements:
             return None
-        curve, lengths = self.curves.of(trial), self.lengths(finished)
+        curve, lengths = self.curves.of(trial), self._lengths_of(finished)
         best = max(finished, key=lambda other: self.curves.of(other).last)
         best_score, step, length = self.curves.of(best).last, curve.last_step, lengths.expected(trial.parameters)
         if curve.last > best_score or not 0 < step <= _FINISH * length:
@@ -104,8 +103,8 @@ class StoppingRule:
             """A schedule that stretches with the length makes a long trial look poor at any one step."""
             return self.curves.of(other).last_report_by(step * lengths.expected(other.parameters) / length) or 0
 
-        if lengths.follow_parameters and (
-            not same_share(best) or self._keeps_up(trial, trials, best, temper, same_share)
-        ):
-            return None
+        if lengths.follow_parameters:
+            is_too_early_to_tell = not same_share(best)
+            if is_too_early_to_tell or self._keeps_up(trial, trials, best, temper, same_share):
+                return None
         return f"was heading for {self.curves.sign * forecast:.5g} at step {step}, short of the best trial"

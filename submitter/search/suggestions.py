@@ -81,13 +81,24 @@ class Suggestions:
         if self.has_untried and math.isfinite(points.count(parameters)):
             yield from points.every(parameters)
 
+    def _is_untried(self, point: Point) -> bool:
+        return points.key(point) not in self._tried
+
+    def _choose(self, number: int) -> Point:
+        """A new point; failing that, one that was abandoned; failing that, the first choice, which is a repeat."""
+        abandoned = {points.key(point) for point in self._abandoned}
+        candidates = self._candidates(number)
+        first_choice = next(candidates)
+        for point in itertools.chain([first_choice], candidates):
+            if self._is_untried(point) and points.key(point) not in abandoned:
+                return point
+        for point in self._abandoned:
+            if points.is_in(self._search.parameters, point) and self._is_untried(point):
+                return point
+        return first_choice
+
     def ask(self, number: int) -> Point:
-        avoided = {points.key(point) for point in self._abandoned}
-        candidates, spares = itertools.tee(self._candidates(number))
-        untried = (point for point in candidates if points.key(point) not in self._tried)
-        point = next((point for point in untried if points.key(point) not in avoided), None)
-        spare = (each for each in self._abandoned if points.is_in(self._search.parameters, each))
-        point = point or next((each for each in spare if points.key(each) not in self._tried), None) or next(spares)
+        point = self._choose(number)
         self.recall(number, point)
         return point
 
@@ -105,5 +116,6 @@ class Suggestions:
         """It ended, or never started, for a reason that says nothing of its point. That is now tried last."""
         point = self._running.pop(number)
         self._abandoned.append(point)
-        if all(other != point for other in (*self._running.values(), *(other for other, _ in self._results))):
+        finished = (other for other, _ in self._results)
+        if point not in (*self._running.values(), *finished):
             self._tried.discard(points.key(point))
