@@ -7,8 +7,8 @@ noisy and so is shared with its neighbours.
 import math
 from dataclasses import dataclass, field
 
+from submitter.energy.moments import Moments
 from submitter.energy.policy import Choice, Outcome, Setting, cheapest_limit
-from submitter.energy.zeus import Moments
 
 NEARLY_BEST = 1.2  # an end of the tried range is worth going past while it is within this factor of the best
 OPTIMISM = 0.85  # weighs the bonus for a size that has been run few times
@@ -22,7 +22,7 @@ class _Size:
     epochs: Moments
     epoch_costs: dict[int, float] = field(default_factory=dict)
     epoch_cost: float = math.inf
-    limit: tuple[int, ...] = ()
+    limit: tuple[int, ...] = ()  # the cheapest, once one is known
     succeeded: bool = False
     failures: int = 0
 
@@ -36,11 +36,13 @@ class Frontier:
         self._estimates: dict[int, float] = {}  # by position, for the sizes that have succeeded
         self._launched: set[int] = set()  # tried for the first time, with no result yet
 
+    def _around(self, position: int) -> list[_Size]:
+        """The size at this position, and its neighbours."""
+        return self._sizes[max(0, position - 1) : position + 2]
+
     def _estimate(self, position: int) -> None:
         own = self._sizes[position]
-        beside = [
-            s.epochs.mean for s in self._sizes[max(0, position - 1) : position + 2] if s.succeeded and s is not own
-        ]
+        beside = [size.epochs.mean for size in self._around(position) if size.succeeded and size is not own]
         weight = NEIGHBOUR_RUNS if beside else 0.0
         borrowed = weight * sum(beside) / len(beside) if beside else 0.0
         epochs = (own.epochs.mean * own.epochs.count + borrowed) / (own.epochs.count + weight)
@@ -80,9 +82,7 @@ class Frontier:
     def _limits(self, position: int) -> tuple[int, ...]:
         """Similar sizes have similar best limits, so only those around a neighbour's are profiled."""
         limits, own = self._setting.limits, self._sizes[position]
-        nearest = (
-            own if own.limit else next((s for s in self._sizes[max(0, position - 1) : position + 2] if s.limit), None)
-        )
+        nearest = own if own.limit else next((size for size in self._around(position) if size.limit), None)
         if nearest is None or nearest.limit[0] not in limits:
             return limits
         index = limits.index(nearest.limit[0])

@@ -77,40 +77,33 @@ class _Replay:
 
     def _epoch_costs(self, choice: Choice) -> dict[int, float]:
         if choice not in self._profiles:
-            power, eta, max_watts = (
-                self._workload.power[choice.size],
-                self._rules.eta,
-                self._workload.max_watts,
-            )
+            power = self._workload.power[choice.size]
+            eta, max_watts = self._rules.eta, self._workload.max_watts
             limits = [limit for limit in choice.limits if limit in power] or [max(power)]
             self._profiles[choice] = {p: cost(power[p][0] * power[p][1], power[p][0], eta, max_watts) for p in limits}
         return self._profiles[choice]
 
     def attempt(self, job: int, busy: bool) -> tuple[Attempt, Outcome]:
         workload, choice = self._workload, self.policy.choose(busy)
-        epoch_costs, power, runs = (
-            self._epoch_costs(choice),
-            workload.power[choice.size],
-            workload.runs[choice.size],
-        )
+        power, runs = workload.power[choice.size], workload.runs[choice.size]
+        epoch_costs = self._epoch_costs(choice)
         limit = cheapest_limit(epoch_costs)
         needed = runs[self._random.integers(len(runs))]
         # The default policy stands for no tool at all, so nothing cuts it off.
         bound = math.inf if self._rules.policy == "default" else self._rules.beta * self.best / epoch_costs[limit]
         allowed = math.floor(min(workload.epoch_cap, bound))
         epochs = min(needed, allowed)
-        each, watts = power[limit]
-        seconds, energy = epochs * each, epochs * each * watts
-        # A profile is shared as soon as it is launched: it takes only the first epoch.
+        epoch_seconds, watts = power[limit]
+        seconds, energy = epochs * epoch_seconds, epochs * epoch_seconds * watts
+        # Trying several limits is paid for once, by the first attempt to be launched: they share its first epoch.
         if len(epoch_costs) > 1 and self._profiled.get(choice.size) is not epoch_costs:
             self._profiled[choice.size] = epoch_costs
             if epochs:
-                seconds += statistics.fmean(power[p][0] for p in epoch_costs) - each
-                energy += statistics.fmean(power[p][0] * power[p][1] for p in epoch_costs) - each * watts
+                seconds += statistics.fmean(power[p][0] for p in epoch_costs) - epoch_seconds
+                energy += statistics.fmean(power[p][0] * power[p][1] for p in epoch_costs) - epoch_seconds * watts
         paid, reached = cost(energy, seconds, self._rules.eta, workload.max_watts), needed <= allowed
-        return Attempt(job, choice.size, limit, energy, seconds, reached), Outcome(
-            choice.size, paid, reached, epochs, epoch_costs
-        )
+        attempt = Attempt(job, choice.size, limit, energy, seconds, reached)
+        return attempt, Outcome(choice.size, paid, reached, epochs, epoch_costs)
 
 
 def replay_job(workload: Workload, rules: Rules, seed: int) -> Iterator[Attempt]:
@@ -131,10 +124,21 @@ def replay_job(workload: Workload, rules: Rules, seed: int) -> Iterator[Attempt]
         replay.best = min(replay.best, total)
 
 
+class _Flight(NamedTuple):
+    """An attempt that has been launched. They sort by their ends, and then by the order of launching."""
+
+    end: float
+    order: int
+    tries: int
+    job: TraceJob
+    attempt: Attempt
+    outcome: Outcome
+
+
 def replay_group(workload: Workload, rules: Rules, group: Group) -> Iterator[Attempt]:
     """Attempts in order of completion. An outcome is fixed at launch and revealed at the trace's end time."""
     replay = _Replay(workload, rules, zlib.adler32(group.name.encode()))
-    flying: list[tuple[float, int, int, TraceJob, Attempt, Outcome]] = []
+    flying: list[_Flight] = []
     launches = 0
 
     def launch(number: int, job: TraceJob, start: float, tries: int) -> None:
@@ -142,12 +146,11 @@ def replay_group(workload: Workload, rules: Rules, group: Group) -> Iterator[Att
         if tries > _MOST_RELAUNCHES:
             raise SubmitError(f"a job of group {group.name} never reaches its target. Raise --beta.")
         launches += 1
-        heapq.heappush(
-            flying, (start + job.end - job.start, launches, tries, job, *replay.attempt(number, bool(flying)))
-        )
+        attempt, outcome = replay.attempt(number, busy=bool(flying))
+        heapq.heappush(flying, _Flight(start + job.end - job.start, launches, tries, job, attempt, outcome))
 
     def settle(until: float) -> Iterator[Attempt]:
-        while flying and flying[0][0] <= until:
+        while flying and flying[0].end <= until:
             end, _, tries, job, attempt, outcome = heapq.heappop(flying)
             replay.policy.observe(outcome)
             if outcome.reached:
@@ -155,7 +158,7 @@ def replay_group(workload: Workload, rules: Rules, group: Group) -> Iterator[Att
             else:
                 launch(attempt.job, job, end, tries + 1)
             if outcome.epochs:
-                yield Attempt(*attempt[:3], attempt.energy * job.ratio, attempt.seconds * job.ratio, attempt.reached)
+                yield attempt._replace(energy=attempt.energy * job.ratio, seconds=attempt.seconds * job.ratio)
 
     for number, job in enumerate(sorted(group.jobs, key=lambda job: job.start)):
         yield from settle(job.start)

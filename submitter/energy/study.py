@@ -6,7 +6,7 @@ import itertools
 import math
 import multiprocessing
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple, TextIO
@@ -20,6 +20,7 @@ from submitter.energy.traces import Group, Workload
 
 _LAST_JOBS = 5
 _JOBS_IN_A_BATCH = 5000
+_ATTEMPT_COLUMNS = ("job", "batch_size", "power_limit", "energy_j", "time_s", "reached")
 
 
 class _Task(NamedTuple):
@@ -33,7 +34,7 @@ class _Result(NamedTuple):
     attempts: int
     energy: float
     seconds: float
-    final_energy: float
+    final_energy: float  # of one job, averaged over the last few
     costs: list[float]  # of each recurrence
     history: list[Attempt]
 
@@ -59,7 +60,7 @@ class Summary:
     regret_curve: list[float]
 
 
-def _run(workloads: Mapping[str, Workload], rules: Rules, keep: bool, tasks: Sequence[_Task]) -> list[_Result]:
+def _run(workloads: Mapping[str, Workload], rules: Rules, keeps_history: bool, tasks: Sequence[_Task]) -> list[_Result]:
     results = []
     for name, source in tasks:
         workload, costs = workloads[name], []
@@ -74,7 +75,9 @@ def _run(workloads: Mapping[str, Workload], rules: Rules, keep: bool, tasks: Seq
                 costs[attempt.job] += cost(attempt.energy, attempt.seconds, rules.eta, workload.max_watts)
         final = sum(a.energy for a in history if a.job >= jobs - _LAST_JOBS) / min(jobs, _LAST_JOBS)
         energy, seconds = sum(a.energy for a in history), sum(a.seconds for a in history)
-        results.append(_Result(jobs, weight, len(history), energy, seconds, final, costs, history if keep else []))
+        results.append(
+            _Result(jobs, weight, len(history), energy, seconds, final, costs, history if keeps_history else [])
+        )
     return results
 
 
@@ -91,14 +94,20 @@ def _batches(tasks: Sequence[_Task], workloads: Mapping[str, Workload]) -> Itera
 def _summary(workload: Workload, rules: Rules, results: list[_Result], grouped: bool) -> Summary:
     usual, best = simulator.default(workload, rules.eta), simulator.oracle(workload, rules.eta)
     repeats = 1 if grouped else len(results)
-    totals = (sum(column) / repeats for column in zip(*(result[:6] for result in results), strict=True))
-    jobs, weight, attempts, energy, seconds, final = totals
+
+    def total(values: Iterable[float]) -> float:
+        return sum(values) / repeats
+
+    weight = total(result.weight for result in results)
+    energy = total(result.energy for result in results)
+    seconds = total(result.seconds for result in results)
+    settled_energy = energy / weight if grouped else total(result.final_energy for result in results)
     paid = cost(energy, seconds, rules.eta, workload.max_watts)
     regrets = [sum(result.costs) / best.cost - result.jobs for result in results]
     by_job = (statistics.fmean(costs) / best.cost - 1 for costs in zip(*(r.costs for r in results), strict=True))
     return Summary(
-        jobs=round(jobs),
-        attempts=attempts,
+        jobs=round(total(result.jobs for result in results)),
+        attempts=total(result.attempts for result in results),
         energy_joules=energy,
         time_seconds=seconds,
         cost=paid,
@@ -108,7 +117,7 @@ def _summary(workload: Workload, rules: Rules, results: list[_Result], grouped: 
         cost_over_oracle=paid / (best.cost * weight),
         regret=paid / best.cost - weight,
         regret_error=statistics.stdev(regrets) / math.sqrt(repeats) if repeats > 1 else None,
-        energy_saving=1 - (energy / weight if grouped else final) / usual.energy,
+        energy_saving=1 - settled_energy / usual.energy,
         default=usual,
         oracle=best,
         regret_curve=list(itertools.accumulate(by_job)),
@@ -130,18 +139,7 @@ def simulate(
     work = functools.partial(_run, workloads, rules, history is not None)
     writer = csv.writer(history, lineterminator="\n") if history else None
     if writer:
-        writer.writerow(
-            [
-                "workload",
-                "group" if groups else "seed",
-                "job",
-                "batch_size",
-                "power_limit",
-                "energy_j",
-                "time_s",
-                "reached",
-            ]
-        )
+        writer.writerow(["workload", "group" if groups else "seed", *_ATTEMPT_COLUMNS])
     results: dict[str, list[_Result]] = {name: [] for name in workloads}
     processes = min(processes or cores(), len(batches))
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:

@@ -5,7 +5,7 @@ import itertools
 import lzma
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -15,6 +15,7 @@ from submit_trainer.text.separators import separator_of
 from submitter.errors import InputError
 
 GPUS = ("a40", "v100", "p100", "rtx6000")
+_Power = dict[int, dict[int, tuple[float, float]]]
 
 
 class TrainingSetup(NamedTuple):
@@ -84,6 +85,14 @@ def _epochs(text: str) -> float:
     return math.inf if text.lower() in ("", "nan", "na") else _number(text)
 
 
+_SETUP_COLUMNS: dict[str, Callable[[str], Any]] = {
+    "dataset": str.lower,
+    "network": str.lower,
+    "optimizer": str.lower,
+    "batch_size": _whole,
+}
+
+
 def _open(path: Path) -> TextIO:
     opener: Any = lzma.open if path.suffix == ".xz" else open
     with opener(path, "rb") as file:
@@ -92,18 +101,25 @@ def _open(path: Path) -> TextIO:
     return text
 
 
+def _as_heading(text: str) -> str:
+    return text.lower().replace(" ", "_")
+
+
+def _lines_above_header(head: list[str], columns: Collection[str]) -> int:
+    """The header is the first of the lines that name the most columns."""
+    named = [sum(name in _as_heading(line) for name in columns) for line in head]
+    return named.index(max(named))
+
+
 def _rows(path: Path, columns: Mapping[str, Callable[[str], Any]]) -> Iterator[tuple[int, list[Any]]]:
     """Each row's line number, and the named columns converted."""
     try:
         with _open(path) as file:
             head = [line.removeprefix("\ufeff") for line in itertools.islice(file, 20)] or [""]
-            skip = max(
-                range(len(head)),
-                key=lambda n: sum(name in head[n].lower().replace(" ", "_") for name in columns),
-            )
+            skip = _lines_above_header(head, columns)
             delimiter = separator_of(head[skip:], header=head[skip])
             reader = csv.reader(itertools.chain(head[skip:], file), delimiter=delimiter, skipinitialspace=True)
-            header = [name.strip().lower().replace(" ", "_") for name in next(reader, [])]
+            header = [_as_heading(name.strip()) for name in next(reader, [])]
             if missing := [name for name in columns if name not in header]:
                 raise InputError(f"{path} has no column {missing[0]!r}. It has: {', '.join(header)[:300]}.")
             wanted = [(name, header.index(name), convert) for name, convert in columns.items()]
@@ -121,36 +137,42 @@ def _rows(path: Path, columns: Mapping[str, Callable[[str], Any]]) -> Iterator[t
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
 
 
-def _known(dataset: str, names: Mapping[str, object], path: Path, line: int) -> None:
+def _check_known(dataset: str, names: Mapping[str, object], path: Path, line: int) -> None:
     if dataset not in names:
         raise InputError(f"{path}, line {line}: unknown dataset {dataset!r}. Known: {', '.join(names)}.")
 
 
-def read_workloads(folder: Path, gpu: str) -> dict[str, Workload]:
-    shared: dict[str, Callable[[str], Any]] = {
-        "dataset": str.lower,
-        "network": str.lower,
-        "optimizer": str.lower,
-        "batch_size": _whole,
-    }
+def _read_runs(path: Path) -> dict[str, dict[int, list[float]]]:
+    """By dataset, as `Workload.runs`."""
     runs: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-    path = folder / "summary_train.csv"
-    for line, (name, *model, size, target, epochs) in _rows(
-        path, shared | {"target_metric": _number, "target_epoch": _epochs}
-    ):
-        _known(name, SETUPS, path, line)
-        if (*model, target) == SETUPS[name][:3]:
+    columns = _SETUP_COLUMNS | {"target_metric": _number, "target_epoch": _epochs}
+    for line, (name, network, optimizer, size, target, epochs) in _rows(path, columns):
+        _check_known(name, SETUPS, path, line)
+        setup = SETUPS[name]
+        if (network, optimizer, target) == (setup.network, setup.optimizer, setup.target):
             runs[name][size].append(epochs)
-    power: dict[str, dict[int, dict[int, tuple[float, float]]]] = defaultdict(lambda: defaultdict(dict))
-    path, max_watts = folder / f"summary_power_{gpu}.csv", 0
-    measured = {"power_limit": _whole, "time_per_epoch": _number, "average_power": _number}
-    for line, (name, *model, size, limit, seconds, watts) in _rows(path, shared | measured):
-        _known(name, SETUPS, path, line)
+    return runs
+
+
+def _read_power(path: Path) -> tuple[dict[str, _Power], int]:
+    """By dataset, as `Workload.power`; and the GPU's highest limit."""
+    power: dict[str, _Power] = defaultdict(lambda: defaultdict(dict))
+    max_watts = 0
+    columns = _SETUP_COLUMNS | {"power_limit": _whole, "time_per_epoch": _number, "average_power": _number}
+    for line, (name, network, optimizer, size, limit, seconds, watts) in _rows(path, columns):
+        _check_known(name, SETUPS, path, line)
         if not seconds or not watts:
             raise InputError(f"{path}, line {line}: time_per_epoch and average_power must be above 0.")
         max_watts = max(max_watts, limit)
-        if tuple(model) == SETUPS[name][:2]:
+        if (network, optimizer) == (SETUPS[name].network, SETUPS[name].optimizer):
             power[name][size][limit] = (seconds, watts)
+    return power, max_watts
+
+
+def read_workloads(folder: Path, gpu: str) -> dict[str, Workload]:
+    power_file = folder / f"summary_power_{gpu}.csv"
+    runs = _read_runs(folder / "summary_train.csv")
+    power, max_watts = _read_power(power_file)
     workloads = {}
     for name, setup in SETUPS.items():
         if sizes := runs[name].keys() & power[name].keys():
@@ -164,7 +186,7 @@ def read_workloads(folder: Path, gpu: str) -> dict[str, Workload]:
                 {s: power[name][s] for s in sizes},
             )
     if not workloads:
-        raise InputError(f"no workload has rows in both summary_train.csv and {path.name}.")
+        raise InputError(f"no workload has rows in both summary_train.csv and {power_file.name}.")
     return workloads
 
 
@@ -174,7 +196,7 @@ def read_groups(path: Path, workloads: Mapping[str, Workload]) -> list[Group]:
     columns |= dict.fromkeys(("start_time", "end_time", "runtime_ratio"), _number)
     groups: dict[str, Group] = {}
     for line, (name, dataset, start, end, ratio) in _rows(path, columns):
-        _known(dataset, workloads, path, line)
+        _check_known(dataset, workloads, path, line)
         group = groups.get(name) or groups.setdefault(name, Group(name, dataset, []))
         if end < start or dataset != group.dataset:
             cause = "end_time is before start_time" if end < start else f"group {name} already trains {group.dataset}"

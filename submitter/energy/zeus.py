@@ -1,35 +1,13 @@
 """Zeus (You, Chung and Chowdhury, NSDI 2023): two rounds of pruning, then Gaussian Thompson sampling."""
 
 import math
-from collections import deque
 
 import numpy as np
 
+from submitter.energy.moments import Moments
 from submitter.energy.policy import Choice, Outcome, Setting, cheapest_limit
 
 _ROUNDS = 2
-
-
-class Moments:
-    """The mean and population variance of the latest values, or of all of them, in constant time."""
-
-    def __init__(self, window: int = 0) -> None:
-        self._recent: deque[float] = deque(maxlen=window)
-        self.count = 0
-        self.mean = self.squares = 0.0
-
-    def _take(self, value: float) -> None:
-        self.count += 1
-        gap = value - self.mean
-        self.mean += gap / self.count
-        self.squares += gap * (value - self.mean)
-
-    def add(self, value: float) -> None:
-        self._recent.append(value)
-        if self._recent:
-            self.count, self.mean, self.squares = 0, 0.0, 0.0
-        for kept in self._recent or (value,):
-            self._take(kept)
 
 
 class _Pruning:
