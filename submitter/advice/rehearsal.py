@@ -12,7 +12,7 @@ from submitter.backends.local.machine import MachineBackend
 from submitter.backends.local.rehearser import Rehearser
 from submitter.backends.registry import backend_for
 from submitter.errors import SubmitError
-from submitter.history.record import Record
+from submitter.history.home import open_store
 from submitter.history.store import Store
 from submitter.job.ids import new_id
 from submitter.job.model import BackendName, Job
@@ -86,7 +86,7 @@ def rehearse(job: Job, backend: BackendName, listener: Listener) -> Iterator[Reh
     in_cloud = (job.output or "").startswith("gs://")  # a local run never writes there, but a --job-dir may name it
     job = job.model_copy(update={"search": search, "output": job.output if in_cloud else None})
     with tempfile.TemporaryDirectory(prefix="submit-rehearsal-") as scratch:
-        draft, store = Run(new_id(job.name), job, backend, "running", time.time()), Record(Path(scratch))
+        draft, store = Run(new_id(job.name), job, backend, "running", time.time()), open_store(Path(scratch))
         machine = backend_for(draft, store, listener)
         assert isinstance(machine, MachineBackend)
         run = machine.prepared(draft)

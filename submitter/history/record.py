@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from submit_trainer.runtime.reports import Report
 from submitter import paths
-from submitter.errors import InputError, SubmitError
-from submitter.history import copies, documents, lease
+from submitter.errors import SubmitError
+from submitter.history import documents, lease, references
 from submitter.job.state import Run, Trial
 
 T = TypeVar("T")
@@ -174,27 +174,15 @@ class Record:
         return self._select("WHERE name = ? ORDER BY created DESC LIMIT ?", name, limit)
 
     def resources(self) -> dict[str, str | None]:
-        """Of every run, by its id."""
         return self._read(lambda db: dict(db.execute("SELECT id, resource FROM runs")))
 
     def local_folders(self) -> list[Path]:
-        """All that hold jobs' files on this machine."""
         query = "SELECT json_extract(data, '$.output') FROM runs"
         outputs = self._read(lambda db: [Path(output) for (output,) in db.execute(query) if output])
         return [self.home, *(path for path in outputs if path.is_absolute() and not path.is_relative_to(self.home))]
 
     def find(self, reference: str) -> Run | None:
-        """By id, Vertex name or number, name (the newest wins), or unique prefix of an id."""
-        number = "/" + reference.rpartition("/")[2]
-        exact = self._select("WHERE id = ? OR substr(resource, ?) = ?", reference, -len(number), number)
-        # A name means a profile only where it has no real run, and a colleague's only where it has none of our own.
-        named = [] if exact else self.named(reference, 50)
-        if found := exact or sorted(named, key=lambda run: (run.kind == "profile", copies.is_adopted(run, self))):
-            return found[0]
-        found = self._select("WHERE substr(id, 1, ?) = ? LIMIT 6", len(reference), reference) if reference else []
-        if len(found) > 1:
-            raise InputError(f"{reference!r} could be any of: {', '.join(run.id for run in found)}.")
-        return found[0] if found else None
+        return references.find(self, reference)
 
     def acquire(self, run_id: str) -> lease.FileLease | None:
         with self._explained():

@@ -1,4 +1,7 @@
-"""What any home for job records must do. tests/history/test_store.py holds every one to it."""
+"""What a store of job records must do, from the part that the loop needs to the whole that commands need.
+
+tests/history/test_store.py holds every store to it, and `history.home` chooses the one that commands use.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -40,12 +43,14 @@ class LoopStore(Protocol):
 class JobStore(LoopStore, Protocol):
     """The part that a job's supervisor uses."""
 
-    def get(self, run_id: str) -> Run: ...
+    def get(self, run_id: str) -> Run:
+        """Raises SubmitError if there is no such job."""
 
     def acquire(self, run_id: str) -> Lease | None:
         """None if another holds it."""
 
-    def take_over(self, run_id: str, descriptors: Sequence[int]) -> Lease: ...
+    def take_over(self, run_id: str, descriptors: Sequence[int]) -> Lease:
+        """In a child process, the lease that its parent has handed over."""
 
     def is_leased(self, run_id: str) -> bool: ...
 
@@ -68,9 +73,24 @@ class Store(JobStore, Protocol):
     def forget(self, run_id: str) -> None:
         """Remove its record."""
 
-    def look_for(self, run_id: str) -> Run | None: ...
+    def look_for(self, run_id: str) -> Run | None:
+        """As `get`, but None if there is no such job."""
 
-    def newest(self, limit: int = -1) -> list[Run]: ...
+    def newest(self, limit: int = -1) -> list[Run]:
+        """Newest first. A limit of -1 is none."""
 
     def named(self, name: str, limit: int = -1) -> list[Run]:
         """Newest first."""
+
+
+class HomeStore(Store, Protocol):
+    """The store that commands open. It knows every job that this machine has seen."""
+
+    def resources(self) -> dict[str, str | None]:
+        """Every run's name on Vertex, by its id."""
+
+    def local_folders(self) -> list[Path]:
+        """All that hold jobs' files on this machine: the home, and any output folder outside it."""
+
+    def find(self, reference: str) -> Run | None:
+        """The run that a user's word means. `history.references.find` does that for any store."""

@@ -6,20 +6,32 @@ import math
 import pytest
 
 from submit_trainer.runtime.reports import Report
-from submitter import Job, Run, SubmitError, Trial
-from submitter.history.bucket_record import BucketRecord
+from submitter import InputError, Job, Run, SubmitError, Trial
 from submitter.history.record import Record
 from submitter.job.state import Attempt, Ending, Placement, Provenance
 from tests.fakes.store import MemoryStore, in_the_bucket
 from tests.helpers import search
 
+# A new store is one more line here: what makes it from a home folder, and the fixtures that it needs.
+HOME_STORES = {"Record": (Record, [])}
+STORES = HOME_STORES | {"MemoryStore": (MemoryStore, []), "BucketRecord": (in_the_bucket, ["google"])}
 
-@pytest.fixture(params=[Record, MemoryStore, BucketRecord])
+
+def made(request, tmp_path):
+    make, fixtures = STORES[request.param]
+    for fixture in fixtures:
+        request.getfixturevalue(fixture)
+    return make(tmp_path / "home")
+
+
+@pytest.fixture(params=STORES)
 def store(request, tmp_path):
-    if request.param is BucketRecord:
-        request.getfixturevalue("google")
-        return in_the_bucket(tmp_path)
-    return request.param(tmp_path / "home")
+    return made(request, tmp_path)
+
+
+@pytest.fixture(params=HOME_STORES)
+def home_store(request, tmp_path):
+    return made(request, tmp_path)
 
 
 def run_of(name, created=0.0, **keys):
@@ -69,6 +81,20 @@ def test_runs_are_listed_newest_first(store):
         store.get("c-1")
 
 
+def test_a_forgotten_run_is_gone_with_its_trials_and_others_stay(store):
+    gone, kept = run_of("a"), run_of("b")
+    store.save(gone, Trial(1, {}))
+    store.save(kept)
+    store.forget(gone.id)
+    assert (store.look_for(gone.id), store.look_for(kept.id), store.newest()) == (None, kept, [kept])
+    store.save(gone)
+    assert store.get(gone.id).trials == []
+
+
+def test_each_job_has_a_folder_of_its_own_in_the_home(store):
+    assert store.folder("a").is_relative_to(store.home) and store.folder("a") != store.folder("b")
+
+
 def test_a_lease_has_one_holder_at_a_time(store):
     assert not store.is_leased("a")
     lease = store.acquire("a")
@@ -90,3 +116,24 @@ def test_a_cancel_can_be_cleared_whether_or_not_there_is_one(store):
     store.clear_cancel("a")
     store.clear_cancel("b")
     assert not store.is_cancel_requested("a")
+
+
+def test_a_home_store_knows_every_runs_resource_and_local_folder(home_store, tmp_path):
+    inside, outside, remote = run_of("a"), run_of("b"), run_of("c")
+    inside.output, outside.output = str(home_store.folder(inside.id) / "output"), str(tmp_path / "elsewhere")
+    remote.output, remote.resource = "gs://bucket/c", "projects/1/locations/r/customJobs/77"
+    for run in (inside, outside, remote):
+        home_store.save(run)
+    assert home_store.resources() == {"a-0": None, "b-0": None, "c-0": remote.resource}
+    assert home_store.local_folders() == [home_store.home, tmp_path / "elsewhere"]
+
+
+def test_a_home_store_finds_the_run_that_a_word_means(home_store):
+    old, new, profile = run_of("a", 10), run_of("a", 21), run_of("a", 22)
+    old.resource, profile.kind = "projects/1/locations/r/customJobs/77", "profile"
+    for run in (old, new, profile):
+        home_store.save(run)
+    meanings = {"a-22": profile, "77": old, "customJobs/77": old, "a": new, "a-1": old, "7": None, "": None}
+    assert {word: home_store.find(word) for word in meanings} == meanings
+    with pytest.raises(InputError, match="any of: a-21, a-22"):
+        home_store.find("a-2")
