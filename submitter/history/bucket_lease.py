@@ -6,6 +6,7 @@ It only keeps a second supervisor from trying. What keeps two from writing is th
 import contextlib
 import json
 import math
+import secrets
 import threading
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -29,6 +30,11 @@ class Terms(NamedTuple):
         return clock.now() < self.until
 
 
+def new_holder() -> int:
+    """A number for a process or a machine to go by. It is never 0."""
+    return secrets.randbits(48) + 1
+
+
 def read(objects: Versioned, uri: str) -> Terms:
     """The generation is read first, so it is never newer than the rest."""
     generation = objects.generation(uri)
@@ -49,6 +55,7 @@ class BucketLease:
 
     @property
     def descriptors(self) -> Sequence[int]:
+        """No file is open: a child takes over by knowing the holder's number."""
         return [self._holder]
 
     def _write(self, until: float) -> bool:

@@ -32,13 +32,18 @@ def _in_order(texts: Mapping[str, str], prefix: str) -> list[str]:
     return [numbered[number] for number in sorted(numbered)]
 
 
+def _first(runs: list[Run], limit: int) -> list[Run]:
+    return runs if limit < 0 else runs[:limit]
+
+
 class BucketRecord:
     def __init__(self, objects: Versioned, root: str, home: Path) -> None:
         """`root` is the URI of the folder that holds a folder for each job."""
         self.home = home
         self._objects, self._root = objects, root
         self._token = secrets.token_hex(8)
-        # Apart, since a writer that read what another has added would no longer be stopped by it.
+        # Each job has one journal to read and another to write. A writer finds that it was overtaken when its next
+        # number is taken, which it would miss if reading had caught its journal up.
         self._read: dict[str, Journal] = {}
         self._written: dict[str, Journal] = {}
         self._first_seen: dict[tuple[str, int], float] = {}
@@ -119,24 +124,19 @@ class BucketRecord:
         return [name for name in self._objects.subfolders(self._root, start) if re.fullmatch(ID_FORM, name)]
 
     def ids_named(self, name: str) -> list[str]:
-        """Of the jobs that may have this name, as an id begins with a likeness of it."""
-        return [
-            each
-            for each in self.ids(f"{ids.slug(name)}-")
-            if not ids.is_whole(each) or ids.slug_in(each) == ids.slug(name)
-        ]
+        """Of the jobs that may have this name, since an id begins with its name's slug."""
+        slug = ids.slug(name)
+        return [each for each in self.ids(f"{slug}-") if not ids.is_whole(each) or ids.slug_in(each) == slug]
 
     def _newest_of(self, run_ids: Sequence[str]) -> list[Run]:
         with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
             return sorted(filter(None, pool.map(self.look_for, run_ids)), key=lambda run: -run.created)
 
     def newest(self, limit: int = -1) -> list[Run]:
-        return self._newest_of(self.ids())[: None if limit < 0 else limit]
+        return _first(self._newest_of(self.ids()), limit)
 
     def named(self, name: str, limit: int = -1) -> list[Run]:
-        return [run for run in self._newest_of(self.ids_named(name)) if run.name == name][
-            : None if limit < 0 else limit
-        ]
+        return _first([run for run in self._newest_of(self.ids_named(name)) if run.name == name], limit)
 
     def _shut_out_earlier_writers(self, run_id: str) -> None:
         """An entry that changes nothing takes the number that an earlier holder would write next."""
@@ -151,7 +151,7 @@ class BucketRecord:
 
     def acquire(self, run_id: str, holder: int | None = None) -> BucketLease | None:
         """`holder` is that of a process that is known to have ended, whose lease need not run out first."""
-        uri, holder = self.uri(run_id, "lease"), holder or secrets.randbits(48) + 1
+        uri, holder = self.uri(run_id, "lease"), holder or bucket_lease.new_holder()
         terms = bucket_lease.read(self._objects, uri)
         # If its holder's clock is ahead of ours, only our own clock shows that it is no longer renewed.
         unchanged = clock.now() - self._first_seen.setdefault((run_id, terms.generation), clock.now())

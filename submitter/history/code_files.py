@@ -27,6 +27,7 @@ LARGEST_BYTES: dict[Kind, int] = {"program": 32 * 2**20, "settings": 2**20, "uns
 MOST_ENTRIES = 100_000
 _MOST_UNSURE = 100  # more of them in one folder are a data set
 _MOST_SUBFOLDERS = 50  # and so, probably, are more folders than this
+_MOST_CHECKED_FOR_WRITES = 5000
 _NOT_SEARCHED = ("__pycache__", "node_modules", "site-packages")
 
 
@@ -53,7 +54,9 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def find(source: str, apart: Collection[str]) -> Iterator[tuple[str, Kind]]:
     """Each code file's path from the source folder, nearest first. `apart` are inputs and outputs."""
-    waiting, visited, seen = [(False, 0, "")], {os.path.realpath(path) for path in apart} - {source}, 0
+    waiting = [(False, 0, "")]  # a heap, in which folders that look like data come last, and then the deepest
+    visited = {os.path.realpath(path) for path in apart} - {source}
+    seen = 0
     while waiting:
         if seen > MOST_ENTRIES:
             raise TooLarge
@@ -78,9 +81,10 @@ def find(source: str, apart: Collection[str]) -> Iterator[tuple[str, Kind]]:
 def data_written_since(source: str, moment: float, apart: Collection[Path | str]) -> list[str]:
     """Among the first few thousand files. Code is left out, since the user may be editing it."""
     written = []
-    for path in itertools.islice(file_patterns.matches(Path(source), "**"), 5000):
+    for path in itertools.islice(file_patterns.matches(Path(source), "**"), _MOST_CHECKED_FOR_WRITES):
         look, name = file_patterns.look_of(path), str(path.relative_to(source))
-        is_data = kind_of(path.name) in (None, "unsure") and "/." not in f"/{name}"
+        is_hidden = "/." in f"/{name}"
+        is_data = kind_of(path.name) in (None, "unsure") and not is_hidden
         if look and look.modified > moment * 1e9 and is_data and not any(map(path.is_relative_to, apart)):
             written.append(name)
     return written

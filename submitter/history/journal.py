@@ -21,7 +21,7 @@ _LAST_NUMBER = 999_999_999
 
 
 def _base_of(number: int) -> int:
-    """With its last digit that is not zero made zero."""
+    """The entry that this one builds on: its number, with the last hexadecimal digit that is not zero made zero."""
     unit = 16
     while number % unit == 0:
         unit *= 16

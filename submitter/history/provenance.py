@@ -38,14 +38,14 @@ def _local_fingerprint(location: str, pattern: str | None) -> str | None:
         is_whole_folder = os.path.isdir(location) and not pattern
         found = storage.walk(location) if is_whole_folder else storage.find(location, pattern)
         files = list(itertools.islice(found, _MOST_FILES))
-        sizes = [os.stat(file) for file in files]
+        statuses = [os.stat(file) for file in files]
     except (OSError, TrainerError):
         return None
-    is_large = len(files) == _MOST_FILES or sum(status.st_size for status in sizes) > _MOST_HASHED_BYTES
+    is_large = len(files) == _MOST_FILES or sum(status.st_size for status in statuses) > _MOST_HASHED_BYTES
     if files == [location] and not is_large:
         return f"sha256:{snapshot.digest_of(location)}"  # as sha256sum gives it
     digest = hashlib.sha256()
-    for file, status in zip(files, sizes, strict=True):
+    for file, status in zip(files, statuses, strict=True):
         content = (status.st_size, status.st_mtime_ns) if is_large else snapshot.digest_of(file)
         digest.update(ascii((file.removeprefix(location), content)).encode())
     return f"{'sizes-and-times' if is_large else 'sha256'}:{digest.hexdigest()}"
@@ -106,10 +106,12 @@ def code_changes(run: Run, job: Job, store: Store, configs: Collection[str | Non
 
 
 def is_config_edited(run: Run, store: Store) -> bool:
-    """Known only of one that lies with the code."""
+    """It is known only of a config that lies in the source folder, and so is in the snapshot."""
     file, kept = run.provenance.config_file, snapshot.of_run(run, store.home)
-    then = file and kept and run.job.source and kept.files.get(os.path.relpath(file, run.job.source))
-    return bool(file and then and snapshot.digest_of(file) not in (then.digest, None))
+    if not (file and kept and run.job.source):
+        return False
+    then = kept.files.get(os.path.relpath(file, run.job.source))
+    return then is not None and snapshot.digest_of(file) not in (then.digest, None)
 
 
 def is_alike(earlier: Run, job: Job, now: Provenance, store: Store, *, uses_images: bool) -> bool:

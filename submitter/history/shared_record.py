@@ -1,7 +1,6 @@
 """The store of one steered job, which any machine may supervise. Its record is in the bucket, with a copy here."""
 
 import contextlib
-import secrets
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -25,10 +24,10 @@ _STALE_SECONDS = 60
 
 
 def _holder_of(folder: Path) -> int:
-    """This machine's name in the job's lease. With the file lock, it shows a lease to be that of a dead process."""
+    """This machine's number in the job's lease. A lease that has it, while the file lock is free, has no holder."""
     with contextlib.suppress(OSError, ValueError):
         return int((folder / _HOLDER_FILE).read_text())
-    holder = secrets.randbits(48) + 1
+    holder = bucket_lease.new_holder()
     with contextlib.suppress(OSError):  # the next process here then waits for the lease to run out
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _HOLDER_FILE).write_text(str(holder))
@@ -85,7 +84,7 @@ class SharedRecord(JobStore):
         self._checked = checked
         self._local, self._bucket, self._hurried, self._note = local, bucket, hurried, note
         self._batches: Batches | None = None  # while it holds the lease
-        self._steps: dict[int | None, object] = {}
+        self._steps: dict[int | None, object] = {}  # the state last saved, by trial; None is the run itself
         self._is_cancel_owed = self._has_warned = self._has_waited = False
         self._next_look = 0.0
 
@@ -145,24 +144,24 @@ class SharedRecord(JobStore):
 
     # The lease
 
-    def _await_a_sign(self, run_id: str) -> BucketLease | None:
+    def _await_the_shared_lease(self, run_id: str) -> BucketLease | None:
         """None once another machine is seen to renew it. The lease of one that has died is waited out."""
-        holder, first = _holder_of(self._local.folder(run_id)), None
+        holder, seen_generation = _holder_of(self._local.folder(run_id)), None
         while (lease := self._patiently(lambda: self._bucket.acquire(run_id, holder))) is None:
             generation = self._patiently(lambda: self._bucket.terms(run_id)).generation
-            if first not in (None, generation):
+            if seen_generation not in (None, generation):
                 return None
             if not self._has_waited:
                 most = bucket_lease.SECONDS
                 self._note(f"Another machine has been running it. Waiting up to {most} s to see if it still does.")
-            first, self._has_waited = generation, True
+            seen_generation, self._has_waited = generation, True
             clock.sleep(2)
         return lease
 
     def _with_the_shared_lease(self, run_id: str, here: Lease) -> Lease | None:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(here.release)
-            if (shared := self._await_a_sign(run_id)) is None:
+            if (shared := self._await_the_shared_lease(run_id)) is None:
                 return None
             cleanup.callback(shared.release)
             own = self._local.look_for(run_id)

@@ -33,16 +33,18 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-_known_digests: dict[tuple[int, ...], str] = {}  # by a file's look, so that an unchanged one is read once
+_known_digests: dict[
+    tuple[int, ...], str
+] = {}  # by a file's inode, size and times, so that an unchanged one is read once
 
 
-def _look(status: os.stat_result) -> tuple[int, ...]:
+def _identity(status: os.stat_result) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _remember(status: os.stat_result, digest: str) -> str:
     if time.time() > status.st_ctime + _SETTLED_SECONDS:  # or a second write could have the same times
-        _known_digests[_look(status)] = digest
+        _known_digests[_identity(status)] = digest
     return digest
 
 
@@ -50,8 +52,8 @@ def digest_of(path: Path | str) -> str | None:
     """None for anything but a file that can be read."""
     try:
         status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode) or _look(status) in _known_digests:
-            return _known_digests.get(_look(status))
+        if not stat.S_ISREG(status.st_mode) or _identity(status) in _known_digests:
+            return _known_digests.get(_identity(status))
         with open(path, "rb", buffering=0) as file:
             return _remember(status, hashlib.file_digest(file, "sha256").hexdigest())
     except OSError:
@@ -87,15 +89,17 @@ def _stored(folder: str, path: str, kind: Kind) -> tuple[File, int]:
 
 def take(home: Path, source: str, apart: Collection[str], note: Callable[[str], None]) -> str:
     """Stores the folder's code, and returns the digest of its list of files."""
-    folder, files, room = str(home / _FOLDER), {}, _MOST_BYTES
+    folder, room = str(home / _FOLDER), _MOST_BYTES
+    files: dict[str, File] = {}
     try:
         os.makedirs(folder, exist_ok=True)
         try:
             for name, kind in code_files.find(source, [str(home), *apart]):
+                if room <= 0:
+                    files[name] = File(kind, None)
+                    continue
                 known_kind = "settings" if kind == "unsure" and is_named_like_settings(name) else kind
-                files[name], size = (
-                    _stored(folder, f"{source}/{name}", known_kind) if room > 0 else (File(kind, None), 0)
-                )
+                files[name], size = _stored(folder, f"{source}/{name}", known_kind)
                 room -= size
         except code_files.TooLarge:
             room = 0
@@ -133,16 +137,16 @@ class Snapshot:
         )
         return CodeText(self._config, (self.content(digest).decode(errors="replace") for digest in kept if digest))
 
-    def _asked(self, question: Callable[[str], bool], name: str) -> bool:
+    def _remembered(self, question: Callable[[str], bool], name: str) -> bool:
         if (question.__name__, name) not in self._answers:
             self._answers[question.__name__, name] = question(name)
         return self._answers[question.__name__, name]
 
     def is_output(self, name: str) -> bool:
-        return self._asked(self.text.writes, name)
+        return self._remembered(self.text.writes, name)
 
     def is_mentioned(self, name: str) -> bool:
-        return self._asked(self.text.mentions, name)
+        return self._remembered(self.text.mentions, name)
 
     def changed(self, source: str) -> list[str]:
         """The files that are changed or gone, but for those that the code plainly writes."""
@@ -160,7 +164,7 @@ class Snapshot:
                 names = [name for name in os.listdir(f"{source}/{folder}") if code_files.kind_of(name) == "program"]
                 found += [os.path.join(folder, name) for name in sorted(names)]
         new = [name for name in found if name not in self.files and os.path.isfile(f"{source}/{name}")]
-        return [name for name in new if self._asked(self.text.could_load, name) and not self.is_output(name)]
+        return [name for name in new if self._remembered(self.text.could_load, name) and not self.is_output(name)]
 
     def edits(self, source: str, own: "OwnFiles") -> list[str]:
         """All that makes the folder's code differ from this."""
