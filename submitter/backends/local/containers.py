@@ -25,6 +25,7 @@ RUN_LABEL = "SUBMIT_JOB"
 _OUTPUT = "/submit/output"
 _METRICS = "/var/hypertune"
 _SHARED = "/submit/shared"
+_ENDPOINT = "SUBMIT_API_ENDPOINT"
 _BAD_COMMAND = re.compile("exec:|exec format|executable file|no command specified", re.IGNORECASE)
 
 
@@ -46,15 +47,15 @@ class ContainerRunner(Rehearser):
         self._user = "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"  # so that outputs are the user's own
         self._mounts = [Mount(_OUTPUT, run.output, "bind")]
         self._mounts += [Mount(_SHARED, str(self._shared), "bind")] if self._shared else []
-        self._inputs = run.job.primary.program.inputs
+        self._inputs = dict(run.job.primary.program.inputs)  # as the container sees them
         for number, (flag, location) in enumerate(self._inputs.items()):
             if not objects.is_in_cloud(location):
                 self._inputs[flag] = f"/submit/inputs/{number}/{Path(location).name}"
                 self._mounts.append(Mount(self._inputs[flag], location, "bind", read_only=True))
         # The image has no name for the user's id, and PyTorch asks for one.
-        self._extra = {"HOME": "/tmp", "USER": "user"} | {
-            k: v for k, v in os.environ.items() if k == "SUBMIT_API_ENDPOINT"
-        }
+        self._extra = {"HOME": "/tmp", "USER": "user"}
+        if _ENDPOINT in os.environ:
+            self._extra[_ENDPOINT] = os.environ[_ENDPOINT]
         if key_file := self._secrets.pop(KEY_FILE, None):  # naming it in secret_env is how one asks
             self._extra[KEY_FILE] = "/submit/credentials.json"
             self._mounts.append(Mount(self._extra[KEY_FILE], os.path.abspath(key_file), "bind", read_only=True))
@@ -104,8 +105,9 @@ class ContainerRunner(Rehearser):
                     shm_size="2g",
                     device_requests=[DeviceRequest(capabilities=[["gpu"]], **which_gpus)] if gpus.attached() else None,
                 )
-                # The engine's own log would wait for each line to end. Apart, the two cannot splice each other's lines.
-                outputs = [container.attach(stream=True, stdout=first, stderr=not first) for first in (True, False)]
+                # Attached, as the engine's own log would wait for each line to end. Stdout and stderr are read apart,
+                # so that they cannot splice each other's lines.
+                outputs = [container.attach(stream=True, stdout=out, stderr=not out) for out in (True, False)]
                 container.start()
         except SubmitError as error:
             if _BAD_COMMAND.search(str(error)):

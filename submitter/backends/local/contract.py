@@ -28,6 +28,7 @@ _THREAD_LIMITS = (
     "TF_NUM_INTRAOP_THREADS",
     "LOKY_MAX_CPU_COUNT",
 )
+JOB_ID = "CLOUD_ML_JOB_ID"  # every process of a job has it, so leftovers can be found by it
 METRIC_FOLDER = "hypertune"  # in the job's folder
 _TF_ROLES = ("chief", "worker", "ps", "evaluator")
 Addresses = dict[int, list[str]]  # by pool position

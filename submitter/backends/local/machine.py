@@ -109,9 +109,9 @@ class LocalBackend(MachineBackend):
         return ProcessRunner(run, self._store, self._note_once)
 
     def _halt(self, run: Run) -> None:
-        from submitter.backends.local import watchdog
+        from submitter.backends.local import contract, watchdog
 
-        watchdog.kill_marked("CLOUD_ML_JOB_ID", run.id)
+        watchdog.kill_marked(contract.JOB_ID, run.id)
 
 
 class DockerBackend(MachineBackend):

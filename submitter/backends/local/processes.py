@@ -30,6 +30,7 @@ from submitter.search.runner import Blocked, Progress, Started, Task
 
 _LOADING_SECONDS = 10  # an edit this soon after a start may have reached the program
 _EDIT_CHECK_SECONDS = 1
+_SHARING_CHECKS = 2  # trials after which a shared source folder is searched for files that they wrote
 
 
 def _in_a_process(pool: Replicas, job: Job, plan: Launch) -> list[str]:
@@ -80,8 +81,9 @@ class ProcessRunner(ChildRunner, Rehearser):
             if not store.is_cancel_requested(run.id):  # which needs no code
                 raise
         super().__init__(run, users_machine(run, store, environment.cores()), note)
-        share_source = run.job.source and self.slots > 1 and not adapting.has_own_folder(run.job)
-        self._sharing_checks, self._began = 2 if share_source else 0, time.time()  # the first trials show it
+        shares_source = run.job.source and self.slots > 1 and not adapting.has_own_folder(run.job)
+        self._sharing_checks = _SHARING_CHECKS if shares_source else 0
+        self._began = time.time()
         self._places: dict[int, _Place] = {}
         python = pythons.variables(run.job, self._folder, lambda message: None)
         self._inherited = contract.inheritable(os.environ) | python
@@ -101,9 +103,8 @@ class ProcessRunner(ChildRunner, Rehearser):
 
     def _tell_of_shared_files(self, folder: str) -> None:
         self._sharing_checks -= 1
-        if written := code_files.data_written_since(
-            folder, self._began, [self._folder.parent.parent, str(self._run.output)]
-        ):
+        ours = (self._folder.parent.parent, str(self._run.output))  # the home, and the job's outputs
+        if written := code_files.data_written_since(folder, self._began, ours):
             self._sharing_checks = 0
             self._note(
                 f"Warning: trials that run at once share the source folder, and {some(written)} was written there. "
@@ -139,6 +140,15 @@ class ProcessRunner(ChildRunner, Rehearser):
             self._heed_edits(execution, place, self._workspace)
         return super().poll(task)
 
+    def _python_path(self, known: str, pool: Replicas, folder: str) -> str:
+        """With the folder's src/, as in the image. An editable install would lead a stand-in to the real src/."""
+        is_stand_in = folder != self._run.job.source
+        if self._workspace and is_stand_in:
+            known = self._workspace.redirected(known)
+        has_src = os.path.isdir(f"{folder}/src") if is_stand_in else declarations.has_src_layout(Path(folder))
+        src = [os.path.realpath(f"{folder}/src")] if has_src and pool.command else []
+        return os.pathsep.join(filter(None, [known, *src]))
+
     def _line_and_variables(
         self, execution: Execution, replica: Replica, folder: str
     ) -> tuple[list[str], dict[str, str]]:
@@ -146,14 +156,10 @@ class ProcessRunner(ChildRunner, Rehearser):
         plan = self._launch(execution, replica, inputs, str(self._run.output), str(execution.metric_folder))
         variables = self._inherited | gpu_shares.variables(replica.gpus) | plan.env
         line = [*command_of(job, replica.pool, plan, folder, self._inherited["PATH"]), *plan.args]
-        known, is_stand_in = variables.get("PYTHONPATH", ""), folder != job.source
-        if self._workspace and is_stand_in:
-            line, known = [self._workspace.redirected(word) for word in line], self._workspace.redirected(known)
-        # As in the image. An editable install would lead to the real folder's src/.
-        has_src = os.path.isdir(f"{folder}/src") if is_stand_in else declarations.has_src_layout(Path(folder))
-        src = [os.path.realpath(f"{folder}/src")] if has_src and replica.pool.command else []
-        if search_path := os.pathsep.join(filter(None, [known, *src])):
-            variables["PYTHONPATH"] = search_path
+        if self._workspace and folder != job.source:
+            line = [self._workspace.redirected(word) for word in line]
+        if python_path := self._python_path(variables.get("PYTHONPATH", ""), replica.pool, folder):
+            variables["PYTHONPATH"] = python_path
         if environment.INSTRUCTIONS in variables:
             line = [*WRAPPER_LINE, *line]
             variables[environment.SUPERVISED] = "1"
@@ -182,7 +188,7 @@ class ProcessRunner(ChildRunner, Rehearser):
             _remove(mounted)
 
     def _kill_leftovers(self) -> None:
-        watchdog.kill_marked("CLOUD_ML_JOB_ID", self._run.id)
+        watchdog.kill_marked(contract.JOB_ID, self._run.id)
 
     def close(self) -> None:
         super().close()

@@ -52,10 +52,13 @@ def _projects_environment(job: Job, source: Path, kind: declarations.Kind) -> Pa
 
 def _write_scripts(job: Job, source: Path, folder: Path, search_path: str) -> None:
     """A small launcher for each of the project's commands that the job names and this machine lacks."""
-    words = {word for pool in job.replica_pools() for text in pool.command for word in text.split()}
-    missing = any(pool.command and not shutil.which(pool.command[0], path=search_path) for pool in job.replica_pools())
-    is_bare_name = any(pool.command and "/" not in pool.command[0] for pool in job.replica_pools())
-    scripts = console_scripts.declared(source) or (console_scripts.built(source) if missing and is_bare_name else {})
+    commands = [pool.command for pool in job.replica_pools() if pool.command]
+    words = {word for command in commands for text in command for word in text.split()}
+    is_missing = any(not shutil.which(command[0], path=search_path) for command in commands)
+    is_bare_name = any("/" not in command[0] for command in commands)
+    scripts = console_scripts.declared(source)
+    if not scripts and is_missing and is_bare_name:
+        scripts = console_scripts.built(source)
     for name in words.intersection(scripts):
         if "/" not in name:
             folder.mkdir(parents=True, exist_ok=True)
@@ -65,6 +68,7 @@ def _write_scripts(job: Job, source: Path, folder: Path, search_path: str) -> No
 
 
 def variables(job: Job, job_folder: Path, note: Callable[[str], None]) -> dict[str, str]:
+    """PATH, and what else points a trial at its Python. It may ask Poetry, which is slow, and it writes launchers."""
     found = {"PATH": _usual_path()}
     if not job.source or not any(pool.command for pool in job.replica_pools()):
         return found

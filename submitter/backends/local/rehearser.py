@@ -7,10 +7,11 @@ from collections.abc import Collection
 from pathlib import Path
 
 from submit_trainer.runtime import environment, objects
-from submitter.backends.local import surroundings
+from submitter.backends.local import contract, surroundings
 from submitter.backends.local.runner import Host, MachineRunner
 from submitter.history.logs import LogWriter
 from submitter.history.store import Store
+from submitter.job.launch import Paths
 from submitter.job.state import Run
 from submitter.safe_text import read_secrets
 from submitter.search.runner import Blocked, Key, Stray, Task
@@ -27,6 +28,15 @@ def users_machine(run: Run, store: Store, cores: int) -> Host:
     return Host(store.folder(run.id), cores, slots(run, cores), LogWriter(store.folder(run.id)), secrets)
 
 
+def _set_aside(paths: Paths, attempt: int) -> None:
+    """Move what an earlier attempt left out of the next one's way."""
+    moves = paths.set_aside(attempt) | {paths.work: f"{paths.folder}/attempt-{attempt}/work"}
+    for folder, aside in moves.items():
+        if any(Path(folder).glob("*")):
+            Path(aside).parent.mkdir(exist_ok=True)
+            shutil.move(folder, aside)
+
+
 class Rehearser(MachineRunner):
     @abstractmethod
     def _kill_leftovers(self) -> None: ...
@@ -39,7 +49,7 @@ class Rehearser(MachineRunner):
         return {
             environment.REHEARSAL: "1",
             "CLOUD_ML_PROJECT_ID": self._run.job.project or "0",
-            "CLOUD_ML_JOB_ID": self._run.id,
+            contract.JOB_ID: self._run.id,
             "CLOUD_ML_REGION": self._run.job.location,
         }
 
@@ -55,11 +65,8 @@ class Rehearser(MachineRunner):
             raise Blocked(fault)
         paths = self._paths(task)
         try:
-            earlier = paths.set_aside(task.number - 1) | {paths.work: f"{paths.folder}/attempt-{task.number - 1}/work"}
-            for folder, aside in earlier.items() if task.number > 1 else ():
-                if any(Path(folder).glob("*")):
-                    Path(aside).parent.mkdir(exist_ok=True)
-                    shutil.move(folder, aside)
+            if task.number > 1:
+                _set_aside(paths, task.number - 1)
             for folder in (paths.model, paths.checkpoints, paths.logs):
                 Path(folder).mkdir(parents=True, exist_ok=True)
         except OSError as error:

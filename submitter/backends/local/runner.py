@@ -30,6 +30,7 @@ from submitter.safe_text import masked
 from submitter.search.runner import Exit, Outcome, Progress, Started, Task
 
 _GRACE_SECONDS = 10  # between asking a trial to stop and killing it
+_LEFTOVER_GRACE_SECONDS = 2  # the same, for the replicas of one that is over or has failed
 _REFUSES_A_PIPE = "is a named pipe"  # shutil's words
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 
@@ -108,9 +109,8 @@ class MachineRunner(ABC):
         self.on_survey: Callable[[Any], None] | None = None  # is told what the program wrote
         self._cards = self._cards_to_deal()
         has_later_trials = run.job.search and run.job.search.max_trials != 1
-        self._shared = (
-            host.folder / "shared" if has_later_trials and isinstance(run.job.primary.program, Trainer) else None
-        )
+        can_share = has_later_trials and isinstance(run.job.primary.program, Trainer)
+        self._shared = host.folder / "shared" if can_share else None  # where our trainer keeps work for later trials
         self.usage_seconds: float | None = 2 if run.job.recurring else None
         self.on_usage: Callable[[Usage], None] = lambda usage: None
 
@@ -125,7 +125,7 @@ class MachineRunner(ABC):
         return pool.accelerator.count if pool.accelerator else 1
 
     def _cards_to_deal(self) -> list[Card]:
-        """None where a replica runs alone, or there is nothing to choose from."""
+        """Empty where a replica runs alone, or there is nothing to choose from."""
         wanted = [self._gpus_wanted(pool) for pool in self._pools for _ in range(pool.replicas)] * self.slots
         cards = gpu_shares.cards() if len(wanted) > 1 and any(wanted) else []
         if 1 < len(cards) < sum(wanted):
@@ -148,6 +148,7 @@ class MachineRunner(ABC):
         """Those that say which job, project and region this is."""
 
     def _shared_as_seen(self) -> str:
+        """The shared folder's path for a replica."""
         return str(self._shared)
 
     def _launch(
@@ -292,7 +293,7 @@ class MachineRunner(ABC):
         if execution.cause is None and (execution.kill_at is None or task.is_stopping):
             execution.cause = self._cause_to_end(execution, codes)
         if execution.kill_at is None and (execution.cause or codes[0] is not None):
-            self._wind_down(execution, 2)
+            self._wind_down(execution, _LEFTOVER_GRACE_SECONDS)
         elif execution.kill_at and now > execution.kill_at:
             for replica in execution.replicas:
                 if replica.code is None:

@@ -20,24 +20,24 @@ _MOST_MIRRORED = 10_000  # a folder with more entries gets one link, and not one
 _BYTECODE = "__pycache__"
 
 
-class _Link(NamedTuple):
-    """The real file that a link was made for, as it was then."""
+class _Stamp(NamedTuple):
+    """Which file stands at a path, and when it was last written."""
 
     inode: int  # with its disk's number
     modified: int
 
 
-def _look(path: Path) -> _Link | None:
+def _stamp(path: Path) -> _Stamp | None:
     try:
         status = path.lstat()
     except OSError:
         return None
-    return _Link(status.st_dev << 64 | status.st_ino, status.st_mtime_ns)
+    return _Stamp(status.st_dev << 64 | status.st_ino, status.st_mtime_ns)
 
 
 def _inode(path: Path) -> int | None:
-    look = _look(path)
-    return look and look.inode
+    stamp = _stamp(path)
+    return stamp and stamp.inode
 
 
 def _is_small(folder: Path) -> bool:
@@ -58,11 +58,11 @@ class StandIn:
         self.root = self._place()  # stands for the top
         self.folder = self.root / self._source.relative_to(self._top)
         self._ledger = self._job_folder / "as-submitted.json"  # so that one left by a crash can be cleared
-        self._links: dict[Path, _Link] = {}
-        self._mirrors: set[Path] = set()
+        self._links: dict[Path, _Stamp] = {}  # each with the real file as it was when the link was made
+        self._mirrors: set[Path] = set()  # data folders that are real folders here, with a link for each file
         with contextlib.suppress(OSError, ValueError):
             links, mirrors = json.loads(self._ledger.read_text())
-            self._links = {self.root / name: _Link(*look) for name, look in links.items()}
+            self._links = {self.root / name: _Stamp(*stamp) for name, stamp in links.items()}
             self._mirrors = {self.root / name for name in mirrors}
 
     def _place(self) -> Path:
@@ -76,7 +76,7 @@ class StandIn:
 
     def _write_ledger(self) -> None:
         start = len(str(self.root)) + 1
-        links = {str(path)[start:]: look for path, look in self._links.items()}
+        links = {str(path)[start:]: stamp for path, stamp in self._links.items()}
         self._ledger.write_text(json.dumps([links, [str(path)[start:] for path in self._mirrors]]))
 
     def _real(self, path: Path) -> Path:
@@ -111,14 +111,14 @@ class StandIn:
     def _link(self, path: Path) -> None:
         """A hard link where one can be made, since searches such as `find -type f` pass over symbolic ones."""
         real = self._real(path)
-        look = _look(real)
+        stamp = _stamp(real)
         if real.is_relative_to(self._source) and real.is_file() and not real.is_symlink():
             with contextlib.suppress(OSError):
                 path.hardlink_to(real)
         if _inode(path) != _inode(real):
             path.symlink_to(real)
-        if look:
-            self._links[path] = look
+        if stamp:
+            self._links[path] = stamp
 
     def link_the_rest(self) -> None:
         """Also what has appeared in the real folders since the last call, but for new programs."""
@@ -217,7 +217,7 @@ class StandIn:
 
     def _has_seen(self, path: Path) -> bool:
         """Whether the real file is the one that was linked here, and has not been written since this one was."""
-        real, ours = _look(self._real(path)), _look(path)
+        real, ours = _stamp(self._real(path)), _stamp(path)
         if not (real and ours and self._is_unreplaced(path)):
             return False
         return real == self._links[path] or real.modified <= ours.modified
@@ -226,7 +226,7 @@ class StandIn:
         """`digest` is that of the code that stood at this path, if any did."""
         if self._is_link_to(path, path):
             # A hard link whose real file was replaced meanwhile holds the only copy of what a trial wrote to it.
-            if path.is_symlink() or self._is_unreplaced(path) or _look(path) == self._links[path]:
+            if path.is_symlink() or self._is_unreplaced(path) or _stamp(path) == self._links[path]:
                 return
         elif digest:
             if digest_of(path) == digest:
