@@ -88,25 +88,30 @@ class MachineBackend(SupervisedBackend):
 
 
 class LocalBackend(MachineBackend):
+    def __init__(self, store: Store, listener: Listener) -> None:
+        super().__init__(store, listener)
+        self._pythons: dict[str, dict[str, str]] = {}  # what `prepared` found, by run, until its runner is made
+
     def prepared(self, draft: Run) -> Run:
         from submitter.backends.local import pythons
         from submitter.backends.local.processes import command_of
 
         job, folder = draft.job, self._store.folder(draft.id)
-        search_path = pythons.variables(job, folder, self._listener.note)["PATH"]
+        python = pythons.variables(job, folder, self._listener.note)
         try:
             for pool in (pool for pool in job.replica_pools() if not pool.package):
-                command_of(job, pool, launch(job, pool, Resolved(is_rehearsal=True)), job.source, search_path)
+                command_of(job, pool, launch(job, pool, Resolved(is_rehearsal=True)), job.source, python["PATH"])
         except InputError:
             shutil.rmtree(folder, ignore_errors=True)
             raise
         self._check_machine(draft, environment.cores())
+        self._pythons[draft.id] = python
         return replace(draft, output=self._make_output(draft))
 
     def runner(self, run: Run) -> "Rehearser":
         from submitter.backends.local.processes import ProcessRunner
 
-        return ProcessRunner(run, self._store, self._note_once)
+        return ProcessRunner(run, self._store, self._note_once, self._pythons.pop(run.id, None))
 
     def _halt(self, run: Run) -> None:
         from submitter.backends.local import contract, watchdog

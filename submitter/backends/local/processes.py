@@ -72,7 +72,8 @@ class _Place:
 
 
 class ProcessRunner(ChildRunner, Rehearser):
-    def __init__(self, run: Run, store: Store, note: Callable[[str], None]) -> None:
+    def __init__(self, run: Run, store: Store, note: Callable[[str], None], python: dict[str, str] | None) -> None:
+        """`python` is the answer of `pythons.variables`, if this process has it already."""
         self._workspace = None
         try:
             if run.job.source and (kept := snapshot.of_run(run, store.home)):
@@ -85,7 +86,7 @@ class ProcessRunner(ChildRunner, Rehearser):
         self._sharing_checks = _SHARING_CHECKS if shares_source else 0
         self._began = time.time()
         self._places: dict[int, _Place] = {}
-        python = pythons.variables(run.job, self._folder, lambda message: None)
+        python = python or pythons.variables(run.job, self._folder, lambda message: None)
         self._inherited = contract.inheritable(os.environ) | python
 
     def _advice(self, tail: str) -> str:
