@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from submit_trainer.runtime import gpus
 from submitter.backends.vertex import preparation, quotas, readiness
@@ -58,13 +59,25 @@ def chain(links: Sequence[Link], *, optional: bool = False) -> Iterator[Check]:
             yield Check(name, "warning" if optional and not number else "failed", str(error))
 
 
-def _python(code: str) -> tuple[list[bool], str]:
+class _Answer(NamedTuple):
+    is_built: bool = False
+    sees_a_gpu: bool = False
+    has_run: bool = False
+    last_error: str = ""
+
+
+def _ask_python(code: str) -> _Answer:
+    """Runs code that sets `built` and `seen`."""
     script = f"{code}\nimport json; print(json.dumps([bool(built), bool(seen)]))"
     try:
         done = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True, timeout=180)
     except subprocess.TimeoutExpired:
-        return [], "it hung"
-    return ([] if done.returncode else json.loads(done.stdout.splitlines()[-1])), (done.stderr.splitlines() or [""])[-1]
+        return _Answer(last_error="it hung")
+    last_error = (done.stderr.splitlines() or [""])[-1]
+    if done.returncode:
+        return _Answer(last_error=last_error)
+    is_built, sees_a_gpu = json.loads(done.stdout.splitlines()[-1])
+    return _Answer(is_built, sees_a_gpu, has_run=True, last_error=last_error)
 
 
 def _attached(root: Path) -> str:
@@ -93,10 +106,10 @@ def _driver() -> str:
 
 
 def _libraries() -> str:
-    answer, cause = _python("import ctypes; built = True; seen = ctypes.CDLL('libcuda.so.1').cuInit(0) == 0")
-    if not answer or not answer[1]:
+    answer = _ask_python("import ctypes; built = True; seen = ctypes.CDLL('libcuda.so.1').cuInit(0) == 0")
+    if not answer.sees_a_gpu:
         raise SubmitError(
-            f"libcuda.so.1 does not load and start ({cause or 'cuInit failed'}). "
+            f"libcuda.so.1 does not load and start ({answer.last_error or 'cuInit failed'}). "
             "Put the driver's folder on LD_LIBRARY_PATH."
         )
     return "libcuda.so.1 starts"
@@ -104,16 +117,17 @@ def _libraries() -> str:
 
 def framework_links(name: str) -> list[Link]:
     code, fix = _FRAMEWORKS[name]
-    ask = functools.cache(lambda: _python(code))
+    ask = functools.cache(lambda: _ask_python(code))
 
     def built() -> str:
-        answer, cause = ask()
-        if not answer or not answer[0]:
-            raise SubmitError(f"{'it is a CPU build' if answer else f'it fails to start: {cause}'}. To mend: {fix}.")
+        answer = ask()
+        if not answer.is_built:
+            cause = "it is a CPU build" if answer.has_run else f"it fails to start: {answer.last_error}"
+            raise SubmitError(f"{cause}. To mend: {fix}.")
         return "built with CUDA"
 
     def seen() -> str:
-        if not ask()[0][1]:
+        if not ask().sees_a_gpu:
             raise SubmitError(
                 f"it finds no GPU; its CUDA libraries are missing or do not fit the card. To mend: {fix}."
             )

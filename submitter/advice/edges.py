@@ -25,9 +25,8 @@ def position(parameter: Parameter, value: Value) -> float:
         return 0.5
     number, choices = min(high, max(low, number)), parameter.choices
     if choices:
-        return min(range(len(choices)), key=lambda index: abs(float(choices[index]) - number)) / max(
-            1, len(choices) - 1
-        )
+        gaps = [abs(float(choice) - number) for choice in choices]
+        return gaps.index(min(gaps)) / max(1, len(choices) - 1)
     if parameter.scale == "reverse_log":
         return 1 - math.log((high - number + low) / low) / math.log(high / low)
     if parameter.scale == "log":
@@ -83,9 +82,8 @@ class Edge:
             return {}
         if parameter.step:  # so that the old values stay among the steps
             bound = end + math.trunc(round((bound - end) / parameter.step, 6)) * parameter.step
-        is_whole = parameter.type == "integer" or (
-            parameter.values and all(isinstance(v, int) for v in parameter.values)
-        )
+        lists_whole_numbers = parameter.values and all(isinstance(value, int) for value in parameter.values)
+        is_whole = parameter.type == "integer" or lists_whole_numbers
         bound = round(bound) if is_whole else float(f"{bound:.{12 if parameter.step else 4}g}")
         if low <= bound <= high:
             return {}
@@ -110,9 +108,9 @@ def _edges(parameters: Mapping[str, Parameter], point: Point, prefix: str) -> It
 
 def edges(run: Run) -> list[Edge]:
     best, search = run.best, run.job.search
-    return (
-        list(_edges(search.parameters, best.parameters, "search.")) if best and search and not run.tie_warning else []
-    )
+    if not best or not search or run.tie_warning:
+        return []
+    return list(_edges(search.parameters, best.parameters, "search."))
 
 
 def widening(run: Run) -> tuple[list[Edge], str]:

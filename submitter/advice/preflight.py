@@ -1,4 +1,4 @@
-"""The cheap proof before the expensive run."""
+"""The cheap proof before the expensive run: one short trial here, and what it shows of the program."""
 
 import re
 import secrets
@@ -9,13 +9,10 @@ from pathlib import Path
 
 from submit_trainer.runtime.metrics.lines import Lines
 from submitter.advice import config_hints, flag_hints
+from submitter.advice.cloud_checks import cloud_checks
 from submitter.advice.config_hints import WrittenFile
-from submitter.advice.rehearsal import Rehearsal, rehearse
-from submitter.backends.vertex import preparation, readiness
+from submitter.advice.rehearsal import Rehearsal, recurring_point, rehearse
 from submitter.check import Check
-from submitter.errors import SubmitError
-from submitter.google import provision
-from submitter.google.clients import Google
 from submitter.history.logs import read_log
 from submitter.job import adapting
 from submitter.job.arguments import flag_value, with_flag
@@ -34,7 +31,7 @@ def _has_files(folder: Path) -> bool:
     return any(path.is_file() for path in folder.rglob("*"))
 
 
-def _lost(job: Job, how: str) -> Check:
+def _model_would_be_lost(job: Job, how: str) -> Check:
     if flag_value(job.args, JOB_DIR_FLAG):
         folder, change = "--job-dir or AIP_MODEL_DIR", "Give it {{model_dir}} as its --job-dir."
     else:
@@ -52,7 +49,8 @@ def _lost(job: Job, how: str) -> Check:
 def _on_a_uri(rehearsal: Rehearsal, point: Point, seconds: float) -> tuple[Seen | None, Check | None]:
     """Runs with AIP_MODEL_DIR as a gs:// URI, to see what the program does with one.
 
-    Nothing is seen if the made-up bucket is what ended the run, and no check if nothing was learnt.
+    Returns what was seen of the trial, or None if the made-up bucket is what ended it; and a check of its outputs,
+    or None if nothing was learnt of them.
     """
     bucket, runner = f"submit-preflight-{secrets.token_hex(8)}", rehearsal.runner
     with runner.watch_bucket(bucket, rehearsal.store.home) as (mounted, mistaken):
@@ -62,12 +60,13 @@ def _on_a_uri(rehearsal: Rehearsal, point: Point, seconds: float) -> tuple[Seen 
         assert seen.exit
         tail = seen.exit.tail if seen.exit.outcome == "failed" else ""
         if _has_files(mistaken):
-            return seen, _lost(rehearsal.run.job, "")
+            return seen, _model_would_be_lost(rehearsal.run.job, "")
         if _has_files(mounted):
             return seen, Check("outputs", "ok", "the program writes through /gcs/, which Vertex mounts.")
         if re.search(r"(No such file|does not exist|Permission denied|Errno).*gs:", tail, re.IGNORECASE):
-            return None, _lost(rehearsal.run.job, ", and fails on a URI")
-        return (None if bucket in tail or re.search("/gcs|credentials", tail, re.IGNORECASE) else seen), None
+            return None, _model_would_be_lost(rehearsal.run.job, ", and fails on a URI")
+        failed_on_the_bucket = bucket in tail or re.search("/gcs|credentials", tail, re.IGNORECASE)
+        return (None if failed_on_the_bucket else seen), None
 
 
 @dataclass
@@ -158,8 +157,10 @@ def _nothing_saved(evidence: _Evidence, seconds: float) -> Check:
 
 def _tuned_part(job: Job, point: Point) -> str:
     """The words that the parameters added to the command line, or changed in it."""
-    if not job.search or not adapting.needs(job, job.primary):
-        return " ".join(tuned_words(job, point)) if job.search else ""
+    if not job.search:
+        return ""
+    if not adapting.needs(job, job.primary):
+        return " ".join(tuned_words(job, point))
     fixed = {*job.primary.command, *job.primary.args}
     return " ".join(word for word in as_received(job, job.primary, point, {}) if word not in fixed)
 
@@ -169,7 +170,7 @@ def _trial_checks(job: Job, backend: BackendName, seconds: float, listener: List
     if ours and not (job.search and "max-steps" in job.search.parameters):
         job = job.model_copy(update={"args": with_flag(job.args, "--max-steps", "4")})
     point = first_point(job.search.parameters) if job.search else {}
-    point |= {job.recurring.flag: job.recurring.first_size} if job.recurring else {}
+    point |= recurring_point(job)
     with rehearse(job, backend, listener) as rehearsal:
         surveys: list[list[WrittenFile]] = [[]]
         rehearsal.runner.on_survey = None if ours else surveys.append
@@ -192,34 +193,7 @@ def _trial_checks(job: Job, backend: BackendName, seconds: float, listener: List
         yield Check("trial", "warning", doubt)
 
 
-def _cloud_checks(job: Job, project: str) -> Iterator[Check]:
-    google = Google(project, job.location)
-
-    def bucket() -> str:
-        output = preparation.output_of(job, project, "")
-        return provision.check_bucket(google, job, output) or f"{output} is in {job.location}."
-
-    def inputs() -> str:
-        if missing := preparation.missing_inputs(google, job):
-            raise SubmitError(f"there is nothing at {', '.join(missing)}.")
-        return "all are there."
-
-    def repository() -> str:
-        return provision.check_repository(google, job)
-
-    for check in (bucket, inputs, *([repository] if job.primary.program.is_built else [])):
-        try:
-            found = check()
-            yield Check(check.__name__, "warning" if found.startswith("cannot check") else "ok", found)
-        except SubmitError as error:
-            yield Check(check.__name__, "failed", str(error))
-    demands = preparation.demands(job, project, preparation.output_of(job, project, ""), builder=None)
-    # The bucket and the repository are told above.
-    rest = (entry for entry in readiness.check(google, demands) if entry.name not in ("bucket", "repository"))
-    yield from (entry for entry in rest if entry.result != "ok")
-
-
 def preflight(job: Job, backend: BackendName, seconds: float, listener: Listener) -> Iterator[Check]:
     if job.project:
-        yield from _cloud_checks(job, job.project)
+        yield from cloud_checks(job, job.project)
     yield from _trial_checks(job, backend, seconds, listener)

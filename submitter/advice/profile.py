@@ -3,22 +3,36 @@
 import dataclasses
 import itertools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from submit_trainer.runtime.usage import Reading
-from submitter.advice.rehearsal import middle_point, rehearse
+from submitter.advice.rehearsal import recurring_point, rehearse
 from submitter.advice.sizing import Use, next_step
 from submitter.errors import SubmitError
 from submitter.formats import prices
 from submitter.history.store import Store
 from submitter.job.figures import Profile, Usage
 from submitter.job.model import BackendName, Job
+from submitter.job.space import Parameter, Point
 from submitter.job.state import Run
 from submitter.listener import Listener
 from submitter.search.plans import Seen
 
 _READ_SECONDS = 0.5
 _TRAINER_START_UP = 900  # our trainer says when it has begun, so it is waited for
+
+
+def _middle_point(parameters: Mapping[str, Parameter]) -> Point:
+    point: Point = {}
+    for name, parameter in parameters.items():
+        if parameter.choices:
+            point[name] = parameter.choices[(len(parameter.choices) - 1) // 2]
+        else:
+            low, high = parameter.bounds
+            middle = (low * high) ** 0.5 if parameter.scale == "log" else (low + high) / 2
+            point[name] = round(middle) if parameter.type == "integer" else middle
+        point |= _middle_point(parameter.children(point[name]))
+    return point
 
 
 def _percent(before: Reading, after: Reading) -> float:
@@ -82,8 +96,8 @@ def profile(job: Job, backend: BackendName, seconds: float, store: Store, listen
             began = readings[-1].seconds if readings else 0.0
         return seen.seconds > (patience if began is None else began + seconds)
 
-    point = middle_point(job.search.parameters) if job.search else {}
-    point |= {job.recurring.flag: job.recurring.first_size} if job.recurring else {}
+    point = _middle_point(job.search.parameters) if job.search else {}
+    point |= recurring_point(job)
     with rehearse(job, backend, listener) as rehearsal:
 
         def keep(figures: Usage) -> None:

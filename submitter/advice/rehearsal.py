@@ -4,7 +4,7 @@ import contextlib
 import math
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,24 +16,16 @@ from submitter.history.home import open_store
 from submitter.history.store import Store
 from submitter.job.ids import new_id
 from submitter.job.model import BackendName, Job
-from submitter.job.space import Parameter, Point
+from submitter.job.space import Point
 from submitter.job.state import Ending, Run, Trial
 from submitter.listener import Listener
 from submitter.search.loop import Loop
 from submitter.search.plans import Plan, Seen
 
 
-def middle_point(parameters: Mapping[str, Parameter]) -> Point:
-    point: Point = {}
-    for name, parameter in parameters.items():
-        if parameter.choices:
-            point[name] = parameter.choices[(len(parameter.choices) - 1) // 2]
-        else:
-            low, high = parameter.bounds
-            middle = (low * high) ** 0.5 if parameter.scale == "log" else (low + high) / 2
-            point[name] = round(middle) if parameter.type == "integer" else middle
-        point |= middle_point(parameter.children(point[name]))
-    return point
+def recurring_point(job: Job) -> Point:
+    """The batch size that a recurring job starts with. Nothing for any other job."""
+    return {job.recurring.flag: job.recurring.first_size} if job.recurring else {}
 
 
 class _UntilEnough(Plan):

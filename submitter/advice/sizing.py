@@ -8,7 +8,7 @@ from submitter.job.model import DEFAULT_REGION, Accelerator, Job
 from submitter.job.program import Trainer
 
 TARGET_PERCENT = 70
-_RIGHT = (55, 88)
+_LOW_PERCENT, _HIGH_PERCENT = 55, 88  # a machine whose use lies between them is the right one
 _IDLE_GPU_PERCENT = 5
 _SLOWER_THAN_A100 = (hardware.T4, hardware.P4, hardware.V100, "NVIDIA_L4")
 _USABLE_MEMORY = 0.6  # Vertex's agents can take the rest on a small machine
@@ -33,8 +33,8 @@ class Use:
     def verdict(self) -> Sizing:
         """A GPU is the dear part, so where there is one it decides."""
         percent = self.cpu_percent if self.gpu_percent is None else self.gpu_percent
-        if percent >= _RIGHT[0]:
-            return "saturated" if percent > _RIGHT[1] else "right"
+        if percent >= _LOW_PERCENT:
+            return "saturated" if percent > _HIGH_PERCENT else "right"
         feeding = self.gpu_percent is not None and not self.gpu_is_idle
         return "waiting_on_input" if feeding or self.busy_cores < 0.5 else "too_large"
 
@@ -96,40 +96,37 @@ def next_step(job: Job, use: Use, prices: cost.Prices) -> str:
         )
     if verdict == "saturated":
         return _grow(job, use, cpus, current, prices)
-    if verdict == "waiting_on_input" and use.gpu_percent is not None and use.cpu_percent > _RIGHT[1]:
+    if verdict == "waiting_on_input" and use.gpu_percent is not None and use.cpu_percent > _HIGH_PERCENT:
         larger = _cheapest(job, use, 2 * cpus, accelerator, prices)
-        return "The CPU cannot feed the GPU. Prepare the input ahead of time" + (
-            f", or use {larger.text}." if larger else "."
-        )
-    first = (
-        "Read ahead, or stage the data in the job's region; a faster machine would only wait faster. "
-        if verdict == "waiting_on_input"
-        else ""
-    )
-    first += "The GPU is idle: drop it, or run `submit doctor`. " if use.gpu_is_idle else ""
-    offers = _offers(job, use, needed, accelerator, prices)
+        otherwise = f", or use {larger.text}" if larger else ""
+        return f"The CPU cannot feed the GPU. Prepare the input ahead of time{otherwise}."
+    advice = []
+    if verdict == "waiting_on_input":
+        advice.append("Read ahead, or stage the data in the job's region; a faster machine would only wait faster.")
+    if use.gpu_is_idle:
+        advice.append("The GPU is idle: drop it, or run `submit doctor`.")
+    advice.append(_move_or_keep(job, use, _offers(job, use, needed, accelerator, prices), now, current))
+    return " ".join(advice)
+
+
+def _move_or_keep(job: Job, use: Use, offers: list[_Offer], now: _Offer | None, current: str) -> str:
+    """`now` is the job's own machine, if its price is known, and `current` describes it."""
     fit = min(offers, default=None)
     if fit and now and now in offers and now.usd < fit.usd:
         fit = now  # it lost only by its margin, which is no reason to move to a dearer machine
-    if fit and fit != now:
-        small = (
-            f", which is too small for {use.busy_cores:.1f} busy cores and this memory"
-            if now and fit.usd > now.usd
-            else ""
-        )
-        return f"{first}Use {fit.text}, instead of {current}{small}."
-    more = " More parallel trials finish a search sooner at the same total price." if job.search else ""
-    return f"{first}Keep {current}: nothing cheaper fits.{more}"
+    if fit is None or fit == now:
+        more = " More parallel trials finish a search sooner at the same total price." if job.search else ""
+        return f"Keep {current}: nothing cheaper fits.{more}"
+    is_too_small = now and fit.usd > now.usd
+    why = f", which is too small for {use.busy_cores:.1f} busy cores and this memory" if is_too_small else ""
+    return f"Use {fit.text}, instead of {current}{why}."
 
 
 def _grow(job: Job, use: Use, cpus: int, current: str, prices: cost.Prices) -> str:
     pool = job.primary
     if use.gpu_percent is not None and pool.accelerator:
-        faster = (
-            _priced(job, "a2-highgpu-1g", Accelerator(type="A100"), prices)
-            if pool.accelerator.count == 1 and pool.accelerator.type in _SLOWER_THAN_A100
-            else None
-        )
+        has_a_faster = pool.accelerator.count == 1 and pool.accelerator.type in _SLOWER_THAN_A100
+        faster = _priced(job, "a2-highgpu-1g", Accelerator(type="A100"), prices) if has_a_faster else None
         return f"The GPU is fully used on {current}." + (f" To finish sooner, try {faster.text}." if faster else "")
     larger = _cheapest(job, use, 2 * use.cores if cpus <= use.cores else cpus + 1, None, prices)
     options = [f"use {larger.text}"] if larger else []

@@ -41,9 +41,8 @@ def _class_sizes(table: Table) -> dict[str, int]:
 def survey(data: str, label: str, metric: str | None) -> Survey:
     notes: list[str] = []
     try:
-        options = flags.parse(
-            [f"--data-input-path={data}", f"--label={label}", *([f"--metric={metric}"] * bool(metric))]
-        )
+        metric_flag = [f"--metric={metric}"] if metric else []
+        options = flags.parse([f"--data-input-path={data}", f"--label={label}", *metric_flag])
         where, settings = locations.for_trees(options, notes.append), TableSettings.of(options, options.metric)
         with tempfile.TemporaryDirectory() as scratch:
             table = loading.load(where, settings, Alone(), Path(scratch))
