@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from submitter import clock
-from submitter.errors import InputError
+from submitter.errors import ConfigError, InputError
 from submitter.formats import load
 from submitter.history.copies import MAY_BE_EXTENDED
 from submitter.job import engines, remainder
-from submitter.job.fields import as_seconds, duration, plain
+from submitter.job.fields import as_seconds, duration, plain, suggestion
 from submitter.job.model import Job
-from submitter.job.space import Search, walk
+from submitter.job.space import Parameter, Search, walk
 from submitter.job.state import Extension, Run
 from submitter.search.limits import Limits
 
@@ -23,6 +23,7 @@ _FREE_SEARCH_KEYS = {
     "early_stopping", "algorithm", "seed", "trials_per_machine", "parameters", "engine",
 }  # fmt: skip
 _PARAMETERS = "search.parameters."
+_RANGE_SETTINGS = ("min", "max", "step", "values")
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def _dropped_first_values(run: Run, request: Request) -> dict[str, str]:
     dropped = {}
     for key in request.settings if run.trials else ():
         parameter, _, setting = key.rpartition(".")
-        if key.startswith(_PARAMETERS) and setting in ("min", "max", "step", "values"):
+        if key.startswith(_PARAMETERS) and setting in _RANGE_SETTINGS:
             dropped[f"{parameter}.first"] = "null"
     return dropped
 
@@ -143,12 +144,38 @@ def _check_comparable(run: Run, old: Search, job: Job) -> None:
         raise refusal(run, "a search that our loop has begun stays with its engine.")
 
 
+def _parameter_keys(parameters: Mapping[str, Parameter]) -> Iterator[str]:
+    """Each parameter as --set names it after `search.parameters.`."""
+    for name, parameter in parameters.items():
+        yield name
+        for index, condition in enumerate(parameter.conditional):
+            yield from (f"{name}.conditional.{index}.parameters.{key}" for key in _parameter_keys(condition.parameters))
+
+
+def _check_parameter_names(run: Run, search: Search, request: Request) -> None:
+    """A range for a parameter that the search lacks is a slip, unless the request also defines that parameter."""
+    known = list(_parameter_keys(search.parameters))
+    for key in request.settings:
+        parameter, _, setting = key.rpartition(".")
+        if not parameter.startswith(_PARAMETERS) or setting not in (*_RANGE_SETTINGS, "scale", "first"):
+            continue
+        name = parameter.removeprefix(_PARAMETERS)
+        if plain(name) not in map(plain, known) and not request.sets(f"{parameter}.type"):
+            raise InputError(
+                f"{run.id} has no parameter {name}.{suggestion(name, known)} It tunes: {', '.join(known)}."
+            ) from None
+
+
 def changed_job(run: Run, request: Request) -> Job:
     search = _search_of(run)
     ours = _new_limits(run, search, request) | _new_engine(run, request) | {"search.goal": search.goal}
     ours |= _dropped_first_values(run, request) if search.has_first_values else {}
     implied = {key: value for key, value in ours.items() if not request.sets(key)}
-    job = load.changed(run.job, implied | dict(request.settings))
+    try:
+        job = load.changed(run.job, implied | dict(request.settings))
+    except ConfigError:  # a misspelt name reads as a new parameter that lacks its type
+        _check_parameter_names(run, search, request)
+        raise
     _check_comparable(run, search, job)
     return job
 

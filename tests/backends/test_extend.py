@@ -96,6 +96,27 @@ def test_less_time_than_a_trial_takes_is_refused():
     assert extension.extended(run, extension.Request(time="1m")).job.search.max_time == 120
 
 
+@pytest.mark.parametrize(
+    ("key", "words"),
+    [
+        ("learning_rat.max", "no parameter learning_rat. Did you mean learning_rate?"),
+        ("kind.conditional.0.parameters.dpeth.max", "Did you mean kind.conditional.0.parameters.depth?"),
+        ("depth.max", "no parameter depth. It tunes: learning_rate, kind, kind.conditional.0.parameters.depth."),
+        ("learning-rate.min", "above max"),
+    ],
+)
+def test_a_misspelt_parameter_is_answered_with_the_nearest_real_one(key, words):
+    depth = {"when": ["tree"], "parameters": {"depth": {"type": "integer", "min": 1, "max": 2}}}
+    space = {
+        "learning_rate": {"type": "double", "min": 0, "max": 1},
+        "kind": {"type": "categorical", "values": ["tree", "line"], "conditional": [depth]},
+    }
+    run = Run("a", Job(command=["python", "t.py"], search=search(parameters=space)), "local", "succeeded", 0)
+    with pytest.raises(InputError) as refusal:
+        extension.extended(run, extension.Request(1, settings={f"search.parameters.{key}": "3"}))
+    assert words in str(refusal.value)
+
+
 def test_a_range_may_move_away_from_its_first_value_and_only_new_trials_are_news(cli):
     space = {"x": {"type": "integer", "min": 1, "max": 9, "first": 8}}
     cli("train", "--config", cli.config(search=search(max_trials=1, parameters=space)))
