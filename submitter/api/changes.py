@@ -7,7 +7,7 @@ from submit_trainer.runtime.objects import is_in_cloud
 from submitter.backends.registry import backend_for
 from submitter.errors import SubmitError
 from submitter.history import copies
-from submitter.history.record import Record
+from submitter.history.home import open_store
 from submitter.job.model import Job
 from submitter.job.state import Run
 from submitter.listener import SILENT, Listener
@@ -19,7 +19,7 @@ def changes_since(
     """How a job's code, and which of its inputs, now differ from what an earlier run was submitted with."""
     from submitter.history import provenance
 
-    store = Record()
+    store = open_store()
     remote = (lambda uri: None) if offline else partial(backend_for(run, store, SILENT).fingerprint, run.job)
     if copies.is_adopted(run, store):
         return [], provenance.remote_data_changes(run, job, remote)
@@ -31,7 +31,7 @@ def changes_since(
 
 
 def tell_of_changes(run: Run, listener: Listener) -> None:
-    if run.finished or run.managed or Record().is_leased(run.id):
+    if run.finished or run.managed or open_store().is_leased(run.id):
         return
     code, data = changes_since(run, run.job)
     if code:
@@ -61,7 +61,7 @@ def check_unchanged(run: Run, listener: Listener, *, as_submitted: bool) -> None
         raise refusal(run, f"the code differs from that of {run.id}: {'; '.join(code)}.{escape}")
     if not run.provenance.version:
         listener.note(f"Warning: {run.id} is too old for its code and data to be checked. They must be unchanged.")
-    if copies.is_adopted(run, Record()):
+    if copies.is_adopted(run, open_store()):
         listener.note("It was submitted from another machine, and goes on with its own image and uploaded inputs.")
-    elif provenance.is_config_edited(run, Record()):
+    elif provenance.is_config_edited(run, open_store()):
         listener.note(f"Warning: {run.provenance.config_file} has been edited, and is not read again. Use --set.")

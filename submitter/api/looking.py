@@ -8,7 +8,7 @@ from submitter.advice import origins
 from submitter.backends import finding, registry
 from submitter.backends.registry import backend_for
 from submitter.errors import SubmitError
-from submitter.history.record import Record
+from submitter.history.home import open_store
 from submitter.job.log_line import LogLine
 from submitter.job.state import Run
 from submitter.listener import SILENT, Listener
@@ -27,7 +27,7 @@ def find(
 
     With a project, a name means that project's newest job of the name, unless `prefer_own` and this machine has one.
     """
-    record = Record()
+    record = open_store()
     if isinstance(job, Run) and (run := record.look_for(job.id)):
         return run
     reference, project = (job, project) if isinstance(job, str) else (job.id, project or job.job.project)
@@ -37,14 +37,14 @@ def find(
 def status(job: Run | str, *, usage: bool = False, listener: Listener = SILENT) -> Run:
     """The job as it is now. `job` is a run, an id or its prefix, a name, or a Vertex resource name."""
     run = find(job, listener=listener)
-    return backend_for(run, Record(), listener).refresh(run, usage=usage)
+    return backend_for(run, open_store(), listener).refresh(run, usage=usage)
 
 
 def recent(
     limit: int, listener: Listener = SILENT, *, project: str | None = None, region: str | None = None
 ) -> list[Run]:
     """This machine's or a project's, newest first. A job that Vertex cannot be asked about is listed as last seen."""
-    record, unreachable = Record(), set()
+    record, unreachable = open_store(), set()
     if project or region:
         return finding.directory(project, region, record, listener).newest(limit)
     runs = record.newest(limit)
@@ -64,7 +64,7 @@ def logs(job: Run | str, *, follow: bool = True, listener: Listener = SILENT) ->
     secrets = present_secrets(run.job.secret_env)
     if registry.traits_of(run).is_rented and len(secrets) < len(run.job.secret_env):
         listener.note(f"Warning: this shell lacks some of {', '.join(run.job.secret_env)}, so those cannot be masked.")
-    for line in backend_for(run, Record(), listener).logs(run, follow=follow):
+    for line in backend_for(run, open_store(), listener).logs(run, follow=follow):
         yield dataclasses.replace(line, text=masked(printable(line.text), secrets), task=printable(line.task))
 
 

@@ -11,7 +11,7 @@ from submitter.api.looking import status
 from submitter.backends.base import move_without_overwriting
 from submitter.backends.registry import backend_for
 from submitter.errors import InputError, SubmitError
-from submitter.history.record import Record
+from submitter.history.home import open_store
 from submitter.job.program import Trainer
 from submitter.job.state import Run, Trial
 from submitter.listener import SILENT, Listener
@@ -47,7 +47,7 @@ def fetch(
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".submit-fetch-") as scratch:
         if chosen.output:
-            backend_for(run, Record(), listener).download(run, chosen.output, Path(scratch))
+            backend_for(run, open_store(), listener).download(run, chosen.output, Path(scratch))
         if not any(path.is_file() for path in Path(scratch).rglob("*")):
             where = chosen.output or "no folder, as the job has no output folder"
             raise SubmitError(
@@ -63,7 +63,7 @@ def model_facts(run: Run, listener: Listener = SILENT) -> dict[str, Any]:
     if not run.best or not run.best.output or not isinstance(run.job.primary.program, Trainer):
         return {}
     try:
-        content = backend_for(run, Record(), listener).read(run, f"{run.best.output.rstrip('/')}/{METADATA}")
+        content = backend_for(run, open_store(), listener).read(run, f"{run.best.output.rstrip('/')}/{METADATA}")
         facts = json.loads(content or "{}")
     except (SubmitError, ValueError) as error:
         listener.note(f"Warning: the best model's {METADATA} cannot be read: {error}")
@@ -75,7 +75,7 @@ def delete(job: Run | str, *, keep_best: bool = False, listener: Listener = SILE
     """Remove a finished job, or only the files of all its trials but the best. Returns how many bytes went."""
     from submitter.backends.deletion import Deletion
 
-    deletion = Deletion(status(job, listener=listener), Record(), listener, keep_best=keep_best)
+    deletion = Deletion(status(job, listener=listener), open_store(), listener, keep_best=keep_best)
     if not listener.confirm(deletion.describe()):
         raise SubmitError("nothing was deleted.")
     deletion.carry_out()

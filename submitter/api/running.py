@@ -14,7 +14,7 @@ from submitter.backends.registry import backend_for
 from submitter.errors import SubmitError
 from submitter.formats.config import Config
 from submitter.history import copies
-from submitter.history.record import Record
+from submitter.history.home import open_store
 from submitter.job.ids import new_id
 from submitter.job.model import BackendName, Job
 from submitter.job.state import Run
@@ -25,7 +25,7 @@ def draft(config: Config, name: BackendName, listener: Listener) -> Run:
     """A run that has its id and its provenance, and nothing prepared."""
     from submitter.history import provenance
 
-    store, traits = Record(), registry.traits_for(name, config.job)
+    store, traits = open_store(), registry.traits_for(name, config.job)
     backend = registry.open_backend(traits, store, listener)
     job, earlier = backend.settle(config.job), config.uploads_of
     fingerprint = partial(backend.fingerprint, job)
@@ -59,9 +59,11 @@ def submit(
 
     config = checked(config)
     run = draft(config, config.backend()[0], listener)
-    backend, traits = backend_for(run, Record(), listener), registry.traits_of(run)
+    backend, traits = backend_for(run, open_store(), listener), registry.traits_of(run)
     if warm_start:
-        is_alike = provenance.is_alike(warm_start, run.job, run.provenance, Record(), uses_images=traits.uses_images)
+        is_alike = provenance.is_alike(
+            warm_start, run.job, run.provenance, open_store(), uses_images=traits.uses_images
+        )
         run = earlier_searches.warmed(
             run, warm_start, listener, is_managed=not traits.has_our_loop, has_same_files=is_alike
         )
@@ -72,7 +74,7 @@ def _ask_about_secrets(run: Run, listener: Listener) -> None:
     """Whoever can write in the bucket chose which of this shell's variables the job gets."""
     names = ", ".join(run.job.secret_env)
     warning = f"{run.id} was submitted from another machine. Its new trials would get this shell's {names}."
-    if names and copies.is_adopted(run, Record()) and not listener.confirm(warning):
+    if names and copies.is_adopted(run, open_store()) and not listener.confirm(warning):
         raise SubmitError("nothing was started.")
 
 
@@ -90,12 +92,12 @@ def extend(
     from submitter.search import extension
 
     run = status(job, usage=True, listener=listener)
-    request = extension.Request(trials, time, as_settings(overrides), not copies.is_adopted(run, Record()))
+    request = extension.Request(trials, time, as_settings(overrides), not copies.is_adopted(run, open_store()))
     longer = extension.extended(run, request)
     check_unchanged(run, listener, as_submitted=as_submitted)
     _ask_about_secrets(run, listener)
     listener.note(extension.describe(run, longer))
-    backend = backend_for(longer, Record(), listener)
+    backend = backend_for(longer, open_store(), listener)
     return _go_on(backend, backend.reopen(run, longer), wait, listener)
 
 
@@ -110,14 +112,14 @@ def _to_carry_on(job: Run | str, listener: Listener) -> Run:
 def wait(job: Run | str, *, listener: Listener = SILENT) -> Run:
     """Block until the job ends, carrying it on first if it was interrupted."""
     run = _to_carry_on(job, listener)
-    return backend_for(run, Record(), listener).follow(run)
+    return backend_for(run, open_store(), listener).follow(run)
 
 
 def detach(job: Run | str, *, listener: Listener = SILENT) -> Run:
     run = _to_carry_on(job, listener)
-    return backend_for(run, Record(), listener).detach(run)
+    return backend_for(run, open_store(), listener).detach(run)
 
 
 def cancel(job: Run | str, *, listener: Listener = SILENT) -> Run:
     run = find(job, listener=listener)
-    return run if run.finished and not run.is_pieced_together else backend_for(run, Record(), listener).cancel(run)
+    return run if run.finished and not run.is_pieced_together else backend_for(run, open_store(), listener).cancel(run)

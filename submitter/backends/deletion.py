@@ -12,7 +12,7 @@ from submitter.backends.vertex.base import VertexBackend
 from submitter.errors import InputError, SubmitError
 from submitter.google import buckets
 from submitter.history import copies
-from submitter.history.record import Record
+from submitter.history.store import HomeStore
 from submitter.job import ids
 from submitter.job.state import Run
 from submitter.listener import Listener
@@ -35,7 +35,7 @@ def _remove_from_disk(path: str) -> None:
         shutil.rmtree(path)
 
 
-def check_unambiguous(reference: str, run: Run, store: Record) -> None:
+def check_unambiguous(reference: str, run: Run, store: HomeStore) -> None:
     """A team's jobs share names, and the project's newest may not be the one that its user has in mind."""
     own = next((each for each in store.named(reference) if not copies.is_adopted(each, store)), None)
     if own and own.id != run.id and reference != run.id and copies.is_adopted(run, store):
@@ -44,7 +44,7 @@ def check_unambiguous(reference: str, run: Run, store: Record) -> None:
 
 
 class Deletion:
-    def __init__(self, run: Run, store: Record, listener: Listener, *, keep_best: bool) -> None:
+    def __init__(self, run: Run, store: HomeStore, listener: Listener, *, keep_best: bool) -> None:
         if not run.finished:
             raise InputError(f"{run.id} is {run.state}. End it first:\n  submit cancel {run.id}")
         if keep_best and run.best is None:

@@ -5,14 +5,14 @@ import sys
 
 from submitter.backends.registry import backend_for
 from submitter.backends.supervised import SupervisedBackend
-from submitter.history.record import Record
+from submitter.history.home import open_store
 from submitter.listener import Listener
 
 
 def main() -> None:
     run_id, descriptors = sys.argv[1], [int(word) for word in sys.argv[2:]]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    store = Record()
+    store = open_store()
     run = store.get(run_id)
     backend = backend_for(run, store, Listener())
     assert isinstance(backend, SupervisedBackend)

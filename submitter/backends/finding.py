@@ -5,7 +5,7 @@ import re
 from typing import TYPE_CHECKING
 
 from submitter.errors import InputError, SubmitError
-from submitter.history.record import Record
+from submitter.history.store import HomeStore
 from submitter.job.state import Run
 from submitter.job.wire import RESOURCE_FORM
 from submitter.listener import Listener
@@ -25,13 +25,13 @@ def checked_place(project: str | None, region: str | None) -> tuple[str, str | N
     return project, job.region
 
 
-def directory(project: str | None, region: str | None, store: Record, listener: Listener) -> "Directory":
+def directory(project: str | None, region: str | None, store: HomeStore, listener: Listener) -> "Directory":
     from submitter.backends.vertex.directory import Directory
 
     return Directory(*checked_place(project, region), store, listener)
 
 
-def _caught_up(run: Run, store: Record, listener: Listener) -> Run:
+def _caught_up(run: Run, store: HomeStore, listener: Listener) -> Run:
     """With what another machine has done to it. An unfinished job of our loop is left to its backend's `refresh`."""
     if not run.record_root or not (run.finished or run.job.engine == "managed"):
         return run
@@ -43,7 +43,7 @@ def _caught_up(run: Run, store: Record, listener: Listener) -> Run:
 
 
 def _in_a_project(
-    reference: str, project: str | None, region: str | None, store: Record, listener: Listener
+    reference: str, project: str | None, region: str | None, store: HomeStore, listener: Listener
 ) -> Run | None:
     from submitter.google.clients import default_project
 
@@ -63,7 +63,7 @@ def _in_a_project(
 
 
 def find(
-    reference: str, project: str | None, region: str | None, store: Record, listener: Listener, *, prefer_own: bool
+    reference: str, project: str | None, region: str | None, store: HomeStore, listener: Listener, *, prefer_own: bool
 ) -> Run:
     """With a project, a name means that project's newest job of the name, as it does on every other machine."""
     own = store.find(reference)

@@ -19,12 +19,12 @@ def command(
     from submitter import api
     from submitter.backends.deletion import Deletion, check_unambiguous
     from submitter.cli.watcher import Notes
-    from submitter.history.record import Record
+    from submitter.history.home import open_store
     from submitter.paths import size_text
 
     run = api.status(options.find(job, project, region), listener=Notes())
-    check_unambiguous(job, run, Record())
-    deletion = Deletion(run, Record(), Notes(), keep_best=keep_best)
+    check_unambiguous(job, run, open_store())
+    deletion = Deletion(run, open_store(), Notes(), keep_best=keep_best)
     terminal.say(summary := deletion.describe())
     if dry_run or deletion.is_empty:
         return

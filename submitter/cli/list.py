@@ -15,9 +15,9 @@ def _who(run: "Run") -> str | None:
 
 def _tell_of_the_disk() -> None:
     from submitter import paths
-    from submitter.history.record import Record
+    from submitter.history.home import open_store
 
-    size = sum(sum(paths.size_of(folder)) for folder in Record().local_folders())
+    size = sum(sum(paths.size_of(folder)) for folder in open_store().local_folders())
     terminal.note(f"Jobs hold {paths.size_text(size)} on this machine. `submit delete JOB` frees a job's share.")
 
 

@@ -59,13 +59,13 @@ def command(
     from submitter.advice import profile
     from submitter.backends.registry import backend_for_rehearsal
     from submitter.cli.watcher import watching
-    from submitter.history.record import Record
+    from submitter.history.home import open_store
 
     job = options.read(config, options.overrides(settings, region=region, image=image), variables).job
     where = backend_for_rehearsal(job, backend)
     terminal.note(f"Backend: {where} (measuring for about {seconds:g} s)")
     with watching() as watcher:
-        run = profile.profile(job, where, seconds, Record(), watcher)
+        run = profile.profile(job, where, seconds, open_store(), watcher)
     assert run.profile
     if json:
         terminal.say_json({"id": run.id, **run.profile})

@@ -72,7 +72,7 @@ def create(
     from submitter.backends.packed import scheduling
     from submitter.backends.vertex.quote import quote
     from submitter.cli.watcher import watching
-    from submitter.history.record import Record
+    from submitter.history.home import open_store
     from submitter.job import ids
 
     loaded = options.read(config, options.overrides(settings, project=project, region=region, image=image), variables)
@@ -82,13 +82,13 @@ def create(
         job = scheduling.as_scheduled(loaded.job, name, watcher)
         terms = scheduling.Terms.of(job, name, cron, time_zone or _own_zone(), account)
         if dry_run:
-            price = quote(job, Record()).describe(job.project or "not given") + terms.describe(job)
+            price = quote(job, open_store()).describe(job.project or "not given") + terms.describe(job)
             (terminal.note if json else terminal.say)(price)
             if json:
                 terminal.say_json(_as_json(terms.as_entry(job)))
             return
         draft = api.draft(options.with_the_command(dataclasses.replace(loaded, job=job)), "vertex", watcher)
-        entry = scheduling.create(draft, terms, Record(), watcher)
+        entry = scheduling.create(draft, terms, open_store(), watcher)
     if json:
         terminal.say_json(_as_json(entry))
         return

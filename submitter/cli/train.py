@@ -13,10 +13,10 @@ if TYPE_CHECKING:
 
 def _compare_engines(run: "Run") -> None:
     from submitter.backends.vertex.quote import quote
-    from submitter.history.record import Record
+    from submitter.history.home import open_store
 
     with contextlib.suppress(InputError):  # a budget that Vertex could not keep is no fault of this run
-        if run.job.search and (lines := quote(run.job, Record()).comparison()):
+        if run.job.search and (lines := quote(run.job, open_store()).comparison()):
             terminal.note("\n".join(["There, if trials take as long as here, it should cost:", *lines]))
 
 
@@ -69,7 +69,7 @@ def command(
     options.show_notes(loaded)
     if dry_run:
         from submitter.backends.vertex.quote import quote
-        from submitter.history.record import Record
+        from submitter.history.home import open_store
         from submitter.images.publishing import cloud_price
 
         body = api.render(loaded)
@@ -77,7 +77,7 @@ def command(
         images, builder = len(loaded.job.built_images()), loaded.job.builder
         when = "as asked" if builder == "cloud" else "only if Docker cannot"
         build = cloud_price(when, images) if images and builder != "docker" else ""
-        terminal.note(quote(loaded.job, Record()).describe(loaded.job.project or "not given", build))
+        terminal.note(quote(loaded.job, open_store()).describe(loaded.job.project or "not given", build))
         terminal.say_json(body)
         return
     earlier = (

@@ -15,7 +15,7 @@ from submitter.advice import origins, whereabouts
 from submitter.backends.registry import console_link, traits_of
 from submitter.cli import terminal
 from submitter.cli.terminal import cell, say
-from submitter.history.record import Record
+from submitter.history.home import open_store
 from submitter.job.space import Point, as_text
 from submitter.job.state import Run, Trial
 
@@ -35,7 +35,7 @@ def _lessons(runs: Sequence[Run]) -> "dict[str, Lessons]":
         return {}
     from submitter.search.lessons import lessons_by_run
 
-    return lessons_by_run(runs, Record())
+    return lessons_by_run(runs, open_store())
 
 
 def _run_as_json(run: Run, lessons: "Lessons | None") -> dict[str, Any]:

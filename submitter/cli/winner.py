@@ -43,7 +43,7 @@ def config_for(
     from submitter.backends.registry import traits_for
     from submitter.formats import load
     from submitter.history import copies
-    from submitter.history.record import Record
+    from submitter.history.home import open_store
     from submitter.search.earlier_searches import winner_as_job
 
     if not loaded and (tuning := [key for key in changes if key.startswith("search.")]):
@@ -60,7 +60,7 @@ def config_for(
             f"Warning: any variables that {earlier.id} had on Vertex are left out, as they may be secrets. "
             "Give them with --set env.NAME=VALUE."
         )
-    if not copies.is_adopted(earlier, Record()):
+    if not copies.is_adopted(earlier, open_store()):
         return load.reload(job, settings)
     config = load.reload(job, settings, converting=True)  # its files are another machine's
     _ask_about_a_strangers_config(earlier, config, yes=yes)

@@ -15,7 +15,7 @@ from submitter.google import jobs
 from submitter.google.calls import ServiceError
 from submitter.google.clients import Google
 from submitter.history import copies
-from submitter.history.record import Record
+from submitter.history.store import HomeStore
 from submitter.job import cost, firings, ids
 from submitter.job.arguments import flag_value
 from submitter.job.packing import Assignment, record_root_of
@@ -74,7 +74,7 @@ def _is_of(run: Run, remote: Any) -> bool:
 
 
 class Adoption:
-    def __init__(self, google: Google, store: Record, listener: Listener) -> None:
+    def __init__(self, google: Google, store: HomeStore, listener: Listener) -> None:
         self._google, self._store, self._listener = google, store, listener
 
     def _as_vertex_shows_it(self, remote: Any, run_id: str) -> Run:

@@ -17,7 +17,8 @@ from submitter.google import buckets, jobs, listing
 from submitter.google.calls import ServiceError
 from submitter.google.clients import Google
 from submitter.google.listing import Entry
-from submitter.history.record import Record
+from submitter.history.home import open_store
+from submitter.history.store import HomeStore
 from submitter.job import hardware, ids
 from submitter.job.model import DEFAULT_REGION
 from submitter.job.state import Run
@@ -54,7 +55,7 @@ def _may_begin_with(entry: Entry, prefix: str) -> bool:
 
 
 class Directory:
-    def __init__(self, project: str, region: str | None, store: Record, listener: Listener) -> None:
+    def __init__(self, project: str, region: str | None, store: HomeStore, listener: Listener) -> None:
         """With no region, it looks in all."""
         self._regions = hardware.regions_to_search(region, DEFAULT_REGION)
         self._google, self._store, self._listener = Google(project, self._regions[0]), store, listener
@@ -66,7 +67,7 @@ class Directory:
     def _client(self, region: str) -> Google:
         return self._clients.setdefault(region, Google(self._google.project, region))
 
-    def _adopt(self, entry: Entry, store: Record) -> Run | None:
+    def _adopt(self, entry: Entry, store: HomeStore) -> Run | None:
         google = self._client(entry.region)
         remote = jobs.peek(google, entry.name)
         return remote and Adoption(google, store, self._listener).run_of(remote)
@@ -74,7 +75,7 @@ class Directory:
     # Runs that only the default bucket knows of.
     # A steered job has no Vertex job until its first trial starts, and one that Vertex refused never has.
 
-    def _usual_records(self, store: Record) -> Records:
+    def _usual_records(self, store: HomeStore) -> Records:
         bucket = buckets.default_bucket(self._google.project, self._google.region)
         return Records(self._google, f"gs://{bucket}/jobs", store)
 
@@ -84,7 +85,7 @@ class Directory:
         except ServiceError:  # there need be no such bucket
             return []
 
-    def _from_the_bucket(self, run_id: str, store: Record) -> Run | None:
+    def _from_the_bucket(self, run_id: str, store: HomeStore) -> Run | None:
         records = self._usual_records(store)
         with contextlib.suppress(ServiceError):
             stored = records.read(run_id, records.hurried())
@@ -144,9 +145,11 @@ class Directory:
 
     # Listing them
 
-    def _as_it_is(self, scratch: Path, run_id: str, is_kept: bool, read: Callable[[Record], Run | None]) -> Run | None:
+    def _as_it_is(
+        self, scratch: Path, run_id: str, is_kept: bool, read: Callable[[HomeStore], Run | None]
+    ) -> Run | None:
         """For a thread, which needs a store of its own. Merely listing a job does not add it to this machine's."""
-        store, run = Record(self._store.home if is_kept else scratch), None
+        store, run = open_store(self._store.home if is_kept else scratch), None
         try:
             run = read(store)
             if run and not run.finished:
@@ -175,7 +178,7 @@ class Directory:
         own_vertex_jobs = set(own.values())
         with tempfile.TemporaryDirectory(prefix="submit-list-") as folder, ThreadPoolExecutor(_READS_AT_ONCE) as pool:
             scratch = Path(folder)
-            Record(scratch)  # made once, before the threads open it
+            open_store(scratch)  # made once, before the threads open it
             while (entry := next(entries, None)) and (room := room_before(entry)) > 0:
                 batch = [entry, *itertools.islice(entries, room - 1)]
                 for each in batch:
