@@ -76,7 +76,7 @@ def command(
         terminal.note("Dry run: this is the request for Vertex, with stand-ins in <angle brackets>.")
         images, builder = len(loaded.job.built_images()), loaded.job.builder
         when = "as asked" if builder == "cloud" else "only if Docker cannot"
-        build = cloud_price(when, images) if images and builder != "docker" else ""
+        build = cloud_price(when, images) if images and builder in ("auto", "cloud") else ""
         terminal.note(quote(loaded.job, open_store()).describe(loaded.job.project or "not given", build))
         terminal.say_json(body)
         return

@@ -74,9 +74,11 @@ class Demands:
             holds_record = is_polled and self.job.packed
             must_write = holds_record or bucket == self.upload_bucket
             found += permissions.on_bucket(bucket, must_write=must_write, must_read=is_polled, must_list=holds_record)
-        if self.builder == "docker" and self.repository_name:
+        if self.builder == "cloud":
+            found += permissions.to_build_in_the_cloud()
+        elif self.builder and self.repository_name:  # any other pushes as the user
             found += permissions.to_push(self.repository_name)
-        return found + (permissions.to_build_in_the_cloud() if self.builder == "cloud" else [])
+        return found
 
 
 def _first_line(error: ServiceError) -> str:

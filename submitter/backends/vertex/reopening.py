@@ -54,7 +54,7 @@ def prepared(before: Run, longer: Run, google: Google, store: Store, listener: L
     )
     if not listener.confirm(replace(own, fallbacks=fallbacks).describe(google.project, plan.describe())):
         raise SubmitError("nothing was submitted.")
-    built = publishing.publish(google, plan, str(upload_bucket), listener)
+    built = publishing.publish(google, plan, upload_bucket or provision.bucket_of(rest.job, google.project), listener)
     digests = longer.provenance.images | {image: uri.rpartition("@")[2] for image, uri in built.items()}
     return replace(
         longer,
