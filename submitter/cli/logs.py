@@ -21,7 +21,7 @@ def command(
     run, watcher, shown = options.find(job, project, region), Watcher(), False
     if trial and run.finished:
         api.trial_of(run, trial)
-    counts = [sum(pool.replicas for pool in run.job.replica_pools()), *(rental.machines for rental in run.rentals)]
+    counts = [run.job.machines_per_trial, *(rental.machines for rental in run.rentals)]
     several_machines = max(counts) > 1
     try:
         for line in api.logs(run, follow=follow, listener=watcher):

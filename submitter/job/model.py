@@ -360,9 +360,12 @@ class Job(ConfigModel):
         return [self.primary, *(self._resolve(role, pool) for role, pool in pools.items() if pool)]
 
     @property
+    def machines_per_trial(self) -> int:
+        return sum(pool.replicas for pool in self.replica_pools())
+
+    @property
     def is_distributed(self) -> bool:
-        """Whether one trial has several machines."""
-        return sum(pool.replicas for pool in self.replica_pools()) > 1
+        return self.machines_per_trial > 1
 
     def built_images(self) -> list[str]:
         """The built-in names of the images that we build for it."""

@@ -42,7 +42,7 @@ class ContainerRunner(Rehearser):
         is_desktop = "Docker Desktop" in info.get("OperatingSystem", "")
         self._shares_kernel = info.get("KernelVersion") == os.uname().release and not is_desktop
         # Replicas find each other on loopback.
-        self._network = "host" if sum(pool.replicas for pool in self._pools) > 1 else bridge
+        self._network = "host" if run.job.is_distributed else bridge
         rootless = any("rootless" in option for option in info.get("SecurityOptions") or ())
         self._user = "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"  # so that outputs are the user's own
         self._mounts = [Mount(_OUTPUT, run.output, "bind")]

@@ -58,7 +58,7 @@ class MachineBackend(SupervisedBackend):
 
         job, note = run.job, self._listener.note
         read_secrets(job.secret_env)
-        if (replicas := sum(pool.replicas for pool in job.replica_pools())) > _MOST_REPLICAS:
+        if (replicas := job.machines_per_trial) > _MOST_REPLICAS:
             raise InputError(f"one machine rehearses at most {_MOST_REPLICAS} replicas, not {replicas}. Use fewer.")
         if any(pool.package for pool in job.replica_pools()):
             raise InputError("only Vertex installs a package spec. Set `source` and `command` to run it here.")

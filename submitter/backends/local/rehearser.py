@@ -19,7 +19,7 @@ from submitter.search.runner import Blocked, Key, Stray, Task
 
 def slots(run: Run, cores: int) -> int:
     """Never more replicas at once than there are cores, but always one trial."""
-    replicas = sum(pool.replicas for pool in run.job.replica_pools())
+    replicas = run.job.machines_per_trial
     return max(1, min(run.job.search.parallel_trials if run.job.search else 1, cores // replicas))
 
 

@@ -99,7 +99,7 @@ class MachineRunner(ABC):
         self._note = note
         self._pools = run.job.replica_pools()
         self.slots = host.slots
-        self._threads = max(1, host.cores // (self.slots * sum(pool.replicas for pool in self._pools)))
+        self._threads = max(1, host.cores // (self.slots * run.job.machines_per_trial))
         self._secrets = host.secrets
         self._log = host.log
         self._executions: dict[int, Execution] = {}

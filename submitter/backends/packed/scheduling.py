@@ -32,7 +32,7 @@ def _refusal(job: Job) -> str | None:
         )
     if not job.may_use_vertex:
         return f"a schedule runs on Vertex, and this config has `backend: {job.backend}`. Add --set backend=vertex."
-    if sum(pool.replicas for pool in job.replica_pools()) > 1:
+    if job.is_distributed:
         return "a scheduled job has one machine for each trial, so it cannot have workers or other pools."
     if "baseOutputDirectory" in job.vertex:
         return "vertex.baseOutputDirectory would have every run write in one folder. Use `output` for their parent."
