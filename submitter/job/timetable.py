@@ -41,10 +41,7 @@ class Timetable:
             in_every_month = [*fields[:3], "*", fields[4]]
             on_every_day = [*fields[:2], "*", *fields[3:]]
             if not _fault_in(in_every_month) and not _fault_in(on_every_day):  # each is sound, but not both together
-                raise InputError(
-                    f"{cron[:80]!r} never fires, as none of its months has that day. "
-                    "It is not a cron line that can be scheduled."
-                )
+                raise InputError(f"{cron[:80]!r} never fires, as none of its months has that day.")
             raise InputError(f"{cron[:80]!r} is not a cron line: {fault}. {_FORM}")
 
     def _at(self, moment: float) -> datetime:
