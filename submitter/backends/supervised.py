@@ -66,10 +66,12 @@ class SupervisedBackend(ABC):
     def fingerprint(self, job: Job, uri: str) -> str | None:
         return None
 
-    @staticmethod
-    def _check_can_start_trials(run: Run) -> None:
-        carrying_on.check_keys_are_known(run)
+    def _check_secrets(self, run: Run) -> None:
         read_secrets(run.job.secret_env)
+
+    def _check_can_start_trials(self, run: Run) -> None:
+        carrying_on.check_keys_are_known(run)
+        self._check_secrets(run)
 
     def _check_resumable(self, run: Run) -> None:
         if not self._store_of(run).is_cancel_requested(run.id):

@@ -129,3 +129,8 @@ def test_a_spent_budget_ends_the_search_with_what_it_has(idle, steered):
     run = api.submit(api.load(steered(tuning={"max_trials": 2}, budget_usd=0.06)), wait=True)
     assert (run.state, [trial.state for trial in run.trials]) == ("succeeded", ["succeeded", "stopped"])
     assert "budget" in run.reason and run.spend_usd(0) <= 0.06
+
+
+def test_a_key_file_that_is_only_for_docker_need_not_be_in_the_shell(cli, google, steered):
+    config = steered(tuning={"max_trials": 1}, secret_env=["GOOGLE_APPLICATION_CREDENTIALS"])
+    assert cli.json("train", "--config", config)["state"] == "succeeded"

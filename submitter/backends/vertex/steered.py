@@ -40,6 +40,9 @@ class SteeredBackend(VertexBackend, SupervisedBackend):
             self._shared[run.id] = self.records(run).shared(self._listener.note)
         return self._shared.get(run.id) or self._store
 
+    def _check_secrets(self, run: Run) -> None:
+        preparation.check_secrets(run)
+
     def _lease_to_cancel(self, run: Run) -> Lease | None:
         try:
             return self._lease(run)
