@@ -4,6 +4,7 @@ They come after the base's own, and after whatever is installed later, so they h
 """
 
 import os
+import shlex
 import shutil
 import site
 import sys
@@ -23,4 +24,7 @@ with open(f"{read_last[-1]}/zz-submit.pth", "w") as file:
 with open("/opt/submit/users-packages.pth", "w") as file:
     file.write(f"{installs_to}\n")
 if shutil.which("python") == "/opt/submit/bin/python":  # Debian's has only the name python3
-    os.symlink(sys.executable, "/opt/submit/commands/python")
+    # Not a link: Python would find our pyvenv.cfg one folder above it, and pass over the base's packages.
+    with open(launcher := "/opt/submit/commands/python", "w") as file:
+        file.write(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+    os.chmod(launcher, 0o755)

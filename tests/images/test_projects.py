@@ -211,6 +211,17 @@ def test_the_program_runs_on_the_bases_own_python_and_is_warned_of_its_cuda(cli,
 
 
 @docker
+def test_python_is_the_bases_python3_where_the_base_has_only_that_name(cli, engine):
+    program = """
+import json, subprocess, sys
+theirs = subprocess.check_output(["python3", "-c", "import sys; print(sys.path[1:])"], text=True)
+print("found", json.dumps({"python": str(sys.path[1:]), "python3": theirs.strip()}))
+"""
+    seen = found(cli, command=["python", "task.py"], program=program)
+    assert seen["python"] == seen["python3"]
+
+
+@docker
 def test_a_command_that_the_image_lacks_fails_the_build(cli, engine):
     assert "has no command Rscript" in cli("build", "--config", cli.config(command=["Rscript", "a.R"]), code=1).stderr
 
