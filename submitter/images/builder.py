@@ -10,6 +10,12 @@ from submitter.images import cuda_fit, engine
 from submitter.images.recipe import DOCKERFILE, VERTEX_PLATFORM, Recipe
 from submitter.listener import Listener
 
+_CHATTER = re.compile(
+    r" ---> |Removing intermediate container|Successfully built"
+    r"|DEPRECATED: The legacy builder| +BuildKit is currently disabled| +environment-variable\.$"
+    r"| +Downloading | +━"  # pip has named the package already
+)
+
 
 def _inspect(client: Any, name: str) -> dict[str, Any] | None:
     import docker.errors
@@ -21,7 +27,7 @@ def _inspect(client: Any, name: str) -> dict[str, Any] | None:
 
 
 def new_work(lines: Iterable[str]) -> Iterator[str]:
-    """The build's output, without its cached steps and the engine's bookkeeping."""
+    """The build's output, without its cached steps, the engine's bookkeeping and pip's progress bars."""
     step = None
     for line in filter(str.strip, lines):
         if re.match(r"Step \d+/\d+ :", line):
@@ -30,7 +36,7 @@ def new_work(lines: Iterable[str]) -> Iterator[str]:
         if step and line != " ---> Using cache":
             yield step
         step = None
-        if not line.startswith((" ---> ", "Removing intermediate container", "Successfully built")):
+        if not _CHATTER.match(line):
             yield line
 
 

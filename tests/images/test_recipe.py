@@ -130,3 +130,9 @@ def test_no_engine_names_the_fix(cli, monkeypatch):
 def test_a_build_shows_only_the_steps_that_do_work():
     lines = ["Step 1/2 : RUN a", " ---> Using cache", " ---> 1f", "Step 2/2 : RUN b", " ---> Running in 2e", "hello"]
     assert list(builder._new_work({"stream": f"{line}\n"} for line in lines)) == ["Step 2/2 : RUN b", "hello"]
+
+
+def test_a_build_names_each_package_once_and_keeps_its_errors():
+    said = ["Collecting cffi==2.1.1", "ERROR: No matching distribution found for numpi"]
+    lines = [said[0], "  Downloading cffi-2.1.1.whl (217 kB)", "     ━━━━━━━━ 217.8/217.8 kB 146.1 MB/s", said[1]]
+    assert list(builder.new_work(lines)) == said
