@@ -90,8 +90,8 @@ class Deletion:
 
     def describe(self) -> str:
         run, best = self._run, self._run.best
-        what = f"the files of every trial of {run.id} but the best, {best.id}" if best and self._keep_best else run.id
-        lines = [f"This deletes {what}, {size_text(self.size)} in all."]
+        what = f"the files of {run.id}, except its best trial's ({best.id})" if best and self._keep_best else run.id
+        lines = [f"This deletes {what}: {size_text(self.size)} in all."]
         lines += [
             f"  {part.location} ({len(part.sizes):,} file(s), {size_text(sum(part.sizes))})" for part in self._parts
         ]
