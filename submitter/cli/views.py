@@ -16,6 +16,7 @@ from submitter.backends.registry import console_link, traits_of
 from submitter.cli import terminal
 from submitter.cli.terminal import cell, say
 from submitter.history.home import open_store
+from submitter.job.cost import spend_text
 from submitter.job.space import Point, as_text
 from submitter.job.state import Run, Trial
 
@@ -158,9 +159,11 @@ def summary(run: Run) -> None:
     if is_rented and (run.trials or any(rental.started for rental in run.rentals)):
         spend = run.spend_usd(time.time())
         budget = f" of ${run.job.budget_usd:,.2f}" if run.job.budget_usd else ""
-        amount = f"about ${spend:,.2f}" if spend and spend >= 0.01 else "under $0.01"
         basis = "estimated" if run.price_is_estimated else "list"
-        say("Spend: unknown, as the price is" if spend is None else f"Spend: {amount}{budget} at {basis} prices")
+        if spend is None:
+            say("Spend: unknown, as there is no price for this machine")
+        else:
+            say(f"Spend: {spend_text(spend)}{budget} at {basis} prices")
     if (best := run.best) and run.job.metric:
         say(f"Best: trial {best.id}, {run.job.metric} = {cell(best.value)}\n  {_settings(best.parameters)}")
     elif best and best.value is not None:

@@ -169,3 +169,7 @@ def seconds_by_time(job: Job) -> float:
 
 def total(job: Job, hourly_usd: float, trial_seconds: float | None) -> float:
     return min(seconds_by_count(job, trial_seconds), seconds_by_time(job)) * hourly_usd / 3600
+
+
+def spend_text(usd: float) -> str:
+    return f"about ${usd:,.2f}" if usd >= 0.01 else "under $0.01"

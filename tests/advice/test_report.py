@@ -31,6 +31,11 @@ def run():
     return run
 
 
+def test_a_small_spend_is_not_shown_as_nothing(run):
+    run.backend, run.hourly_usd = "vertex", 0.2
+    assert "under $0.01 at list prices" in page.render(run, {})
+
+
 def test_importance_and_the_edge_warning(run):
     assert analysis.importance(run)["x"] > 0.8
     assert [edge.warning.partition(" (")[0] for edge in edges.edges(run)] == [

@@ -13,6 +13,7 @@ from submit_trainer.runtime.usage import Reading
 from submitter.advice import edges, origins
 from submitter.advice.report import analysis, charts, model, trials
 from submitter.backends.registry import traits_of
+from submitter.job.cost import spend_text
 from submitter.job.state import Run
 
 
@@ -52,6 +53,7 @@ def render(run: Run, model_facts: Mapping[str, Any] | None = None) -> str:
         usage={trial.id: Reading(**trial.usage) for trial in run.trials if trial.usage},
         machine_seconds=sum(trial.seconds or 0 for trial in run.trials),
         spend=run.spend_usd(time.time()),
+        spend_text=spend_text,
         is_rented=traits_of(run).is_rented,
         origins=origins.as_rows(run),
         config=json.dumps(run.job.model_dump(mode="json", exclude_none=True), indent=2, ensure_ascii=False),
