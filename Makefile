@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# The tests start hundreds of Pythons, which are four times slower without compiled bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 # The quick benchmarks. docs/benchmarks.md names the long ones: make bench ONLY=search
 ONLY ?= startup overhead record listing usage memory workers simulator
 
-.PHONY: demo install test lint bench smoke
+.PHONY: demo install test test-slow lint bench smoke
 
 demo: install
 	$(BIN)/submit train --config job_configs/example.json
@@ -12,7 +15,10 @@ demo: install
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(PYTEST) -m 'not slow and not docker' $(ARGS)
+
+test-slow: .venv/installed-dev
+	$(PYTEST) -m 'slow or docker' $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,9 +1,6 @@
 """The manual's commands run, its configs are valid, and its links lead somewhere."""
 
-import os
 import re
-import subprocess
-import sys
 
 import pytest
 
@@ -11,29 +8,23 @@ from submitter import Job, api
 from submitter.cli.main import VERBS
 from submitter.job.model import Pool, Recurring
 from submitter.job.space import Search
-from tests.helpers import EXAMPLES, ROOT
+from tests.helpers import ROOT
+from tests.manual import blocks, run_block
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+REFERENCE = [page for page in PAGES if not page.name.startswith("walkthrough")]  # those have tests of their own
 
 
-def blocks(page):
-    return re.findall(r"^```(sh|python|yaml)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in REFERENCE if blocks(page)], ids=lambda page: page.name)
 def test_commands_run(page, cli, google, speed_up):
     if not any("project" in text for _, text in blocks(page)):
         speed_up(1)  # a fast clock would use up max_time
     for language, text in blocks(page):
         if language == "yaml":
             assert api.load(cli.write("block.yaml", text)).job
-            continue
-        line = ["bash", "-euc", text] if language == "sh" else [sys.executable, "-c", text]
-        environment = os.environ | {"EXAMPLES": str(EXAMPLES), "CUDA_VISIBLE_DEVICES": ""}
-        done = subprocess.run(
-            line, cwd=cli.folder, env=environment, capture_output=True, text=True, stdin=subprocess.DEVNULL
-        )
-        assert done.returncode == 0, f"{text}\n{done.stdout}\n{done.stderr}"
+        else:
+            run_block(language, text, cli.folder)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

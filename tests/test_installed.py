@@ -27,6 +27,7 @@ def install(tmp_path):
     return install_it
 
 
+@pytest.mark.slow
 def test_from_a_git_url_init_then_train(install):
     submit = install("git")
     submit("init")

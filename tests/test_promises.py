@@ -122,6 +122,7 @@ def test_no_page_of_its_manual_is_passed_over(checkout):
         assert submitter.load(checkout / "block.yaml").job
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES_WITH_COMMANDS)
 def test_its_manual_runs(page, checkout, cli, google):
     for language, text in commands_of(checkout / f"docs/{page}.md"):

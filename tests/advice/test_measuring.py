@@ -34,6 +34,7 @@ def test_start_up_is_found_without_any_sign_from_the_program():
     assert steady_from([50, 52, 49, 51] * 5) == 4
 
 
+@pytest.mark.slow
 def test_a_profile_leaves_out_a_busy_start_and_times_the_steps(cli):
     program = """
 import time, hypertune

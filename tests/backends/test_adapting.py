@@ -65,6 +65,7 @@ def test_a_c_program_does_not_hold_its_output_back(cli):
     cli("cancel", job["id"])
 
 
+@pytest.mark.slow
 def test_a_pattern_that_backtracks_for_ever_fails_its_trial(cli):
     program = "import time\nwhile True: print('a' * 60 + '!'); time.sleep(0.01)"
     config = cli.config(program=program, metrics={"score": {"pattern": r"^(a|aa)+(\d*)$"}}, search=search(max_trials=1))
@@ -109,6 +110,7 @@ def test_trials_that_write_in_one_source_folder_at_once_are_warned_of(cli):
     assert said.count("share the source folder, and best.json") == 1
 
 
+@pytest.mark.slow
 def test_checkpoints_come_back_from_a_bucket_that_is_not_mounted(cli, google):
     google.blob(f"gs://{BUCKET}/out/checkpoints/deep/state").upload_from_string("epoch 3")
     program = "import sys; print('found', open(sys.argv[1] + '/deep/state').read())"
@@ -118,6 +120,7 @@ def test_checkpoints_come_back_from_a_bucket_that_is_not_mounted(cli, google):
     assert "found epoch 3" in cli("logs", "demo").stdout
 
 
+@pytest.mark.slow
 def test_a_search_whose_trials_all_tie_says_so(cli):
     done = cli("train", "--config", cli.config(program="print('score 1')", metrics=SCORE, search=search(max_trials=2)))
     assert "all 2 trials tie at 1" in done.stdout and "tie" in cli.json("status", "demo")["warning"]

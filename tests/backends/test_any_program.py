@@ -9,6 +9,8 @@ import pytest
 from tests.fakes.google import PROJECT
 from tests.helpers import IMAGE, search
 
+pytestmark = pytest.mark.slow
+
 X = {"type": "double", "min": 1, "max": 9}
 
 

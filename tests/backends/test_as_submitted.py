@@ -83,6 +83,7 @@ def test_an_edit_between_trials_changes_none_of_them(cli, config, what):
     assert content is None or (cli.folder / "code" / name).read_text() == content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("what", ["a module", "settings", "JSON"])
 def test_a_trial_that_is_starting_when_the_code_changes_starts_again(cli, config, what):
     hold = cli.write("hold", "")
@@ -95,6 +96,7 @@ def test_a_trial_that_is_starting_when_the_code_changes_starts_again(cli, config
     check_it_ran_as_submitted_and_wrote_in_place(cli)
 
 
+@pytest.mark.slow
 def test_a_resume_runs_the_submitted_code_and_says_that_it_differs(cli, config):
     hold = cli.write("hold", "")
     training = cli.start("train", "--config", config)
@@ -275,6 +277,7 @@ def git(cli, *words):
     return subprocess.check_output(line, text=True).strip()
 
 
+@pytest.mark.slow
 def test_provenance_is_shown_and_from_best_says_what_differs(cli):
     rows = cli.write("rows.csv", "a,b")
     config = cli.config(search=search(max_trials=1), inputs={"data": "rows.csv"})

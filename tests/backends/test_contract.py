@@ -10,7 +10,7 @@ from tests.fakes.google import PROJECT
 from tests.helpers import IMAGE, search, until
 
 
-@pytest.fixture(params=["one home", "a new home each time"])
+@pytest.fixture(params=["one home", pytest.param("a new home each time", marks=pytest.mark.slow)])
 def homes(request, cli, backend):
     if request.param != "one home":
         if backend in ("local", "docker"):
@@ -31,6 +31,7 @@ def train(cli, backend, homes):
     return write
 
 
+@pytest.mark.slow
 def test_a_search_from_train_to_fetch(cli, train, backend, monkeypatch):
     monkeypatch.setenv("TOKEN", "hunter2-secret")
     parameters = {"x": {"type": "integer", "min": 1, "max": 9}, "size": {"type": "discrete", "values": [128, 64]}}
@@ -79,6 +80,7 @@ def test_a_single_run_reads_its_input(cli, train):
     assert "saved nothing" in cli("fetch", job["id"], code=1).stderr
 
 
+@pytest.mark.slow
 def test_a_crash_fails_alone(cli, train):
     job = cli.json(*train("--mode=crash", "--bad=2", tuning={"max_trials": 3}), "--wait")
     assert [trial["state"] for trial in job["trials"]] == ["succeeded", "failed", "succeeded"]
@@ -91,6 +93,7 @@ def test_a_search_with_no_value_is_never_a_success(cli, train):
     assert "'score'" in job["reason"]
 
 
+@pytest.mark.slow
 def test_cancel_ends_a_job_in_the_background_and_its_follower(cli, train):
     job = cli.json(*train("--mode=hang", tuning={}), "--no-wait")
     assert job["state"] in ("queued", "running")
@@ -102,6 +105,7 @@ def test_cancel_ends_a_job_in_the_background_and_its_follower(cli, train):
     assert follower.wait(60) == 0
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_job_and_resume_completes_it(cli, train, backend):
     waiting = cli.start(*train("--pause=0.3", tuning={"max_trials": 3}), "--wait")
     until(lambda: waiting.stderr.readline().startswith("  1 best"))
@@ -141,6 +145,7 @@ def test_a_lone_replica_is_the_chief_and_references_are_expanded(cli, train, bac
     assert seen["REGION"] == "in us-central1"
 
 
+@pytest.mark.slow
 def test_several_replicas_get_what_pytorch_reads(cli, train):
     replicas = seen_by_replicas(cli, train, pools={"workers": {"replicas": 2}, "servers": {}})
     places = {seen["RANK"]: tuple(json.loads(seen["CLUSTER_SPEC"])["task"].values())[:2] for seen in replicas}

@@ -68,6 +68,7 @@ def test_a_fault_of_the_quota_project_is_laid_at_its_door(idle, sign_in, usable,
     assert "set-quota-project" in str(caught.value) and "you lack" not in str(caught.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["user", "key"])
 def test_a_search_outlives_its_token_and_a_failing_token_server(cli, google, sign_in, kind):
     class Expire(Listener):

@@ -23,6 +23,7 @@ def files(request, place):
     return lambda: sorted(str(path) for path in Path(os.environ["SUBMIT_HOME"], "jobs").rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_it_shows_what_goes_keeps_the_winner_if_asked_and_touches_no_other_job(cli, place, files):
     other, job = (cli.json("train", "--config", cli.config(**place), "--wait") for _ in range(2))
     where = ("--project", PROJECT) if "project" in place else ()
@@ -70,6 +71,7 @@ def test_a_link_is_not_followed_and_list_counts_the_disk(cli):
     assert precious.exists() and os.listdir(cli.folder / "results") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_seen_the_end", [True, False])
 def test_a_job_that_a_colleague_deleted_can_be_deleted_here_too(cli, google, monkeypatch, tmp_path, has_seen_the_end):
     file, home = (
@@ -88,6 +90,7 @@ def test_a_job_that_a_colleague_deleted_can_be_deleted_here_too(cli, google, mon
     assert cli.json("list") == [] and google.names() == []
 
 
+@pytest.mark.slow
 def test_a_name_that_could_be_a_colleagues_is_refused(cli, google, monkeypatch, tmp_path):
     file = cli.config(project=PROJECT, image=IMAGE)
     for home in ("mine", "theirs"):

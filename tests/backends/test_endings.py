@@ -116,6 +116,7 @@ def test_a_wait_is_told_even_where_the_logs_are_closed(idle):
     assert "for 3 h 0 min. It may be waiting for quota" in api.status("job", usage=True).reason
 
 
+@pytest.mark.slow
 def test_a_steered_trial_tells_of_its_wait(cli, google):
     google.vertex.start_up = 150
     config = cli.config(image=IMAGE, project=PROJECT, search=search(engine="steered", max_trials=1))

@@ -24,6 +24,7 @@ def xs(job):
     return [trial["parameters"]["x"] for trial in job["trials"]]
 
 
+@pytest.mark.slow
 def test_the_closing_summary_gives_a_command_that_widens_the_range_and_reruns_nothing(cli, backend):
     config = config_for(cli, backend, tuning={"max_trials": 3, "parameters": WHOLE, "algorithm": "grid"})
     summary = cli("train", "--config", config, "--wait").stdout
@@ -46,6 +47,7 @@ def test_the_closing_summary_gives_a_command_that_widens_the_range_and_reruns_no
     assert "every point" in cli("extend", "demo", "--trials", 1, code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_cancelled_search_goes_on(cli, backend):
     cli("train", "--config", config_for(cli, backend, "--mode=hang", "--bad=2", tuning={"max_trials": 9}), "--no-wait")
     until(lambda: len(cli.json("status", "demo")["trials"]) == 2, 120)
@@ -57,6 +59,7 @@ def test_a_cancelled_search_goes_on(cli, backend):
     assert (job["state"], len(set(xs(job)))) == ("succeeded", 4)
 
 
+@pytest.mark.slow
 def test_a_failed_search_goes_on_in_a_narrower_range_and_its_report_shows_both(cli):
     program = PROGRAM.replace("tuner = ", "assert options.x < 2\ntuner = ")
     space = {"x": {"type": "double", "min": 1, "max": 900, "scale": "reverse_log"}}
@@ -68,6 +71,7 @@ def test_a_failed_search_goes_on_in_a_narrower_range_and_its_report_shows_both(c
     assert "Extended" in Path(cli("report", "demo").stdout.strip()).read_text()
 
 
+@pytest.mark.slow
 def test_more_time_or_trials_take_the_place_of_the_limit_that_was_reached(cli):
     first = cli.json("train", "--config", cli.config(search=search(max_trials=None, max_time="1h", target=1)))
     assert len(first["trials"]) == 1 and "target" in first["reason"]
@@ -175,6 +179,7 @@ def test_edited_code_or_data_is_refused_but_the_code_as_submitted_can_go_on(cli,
         api.extend(ended, trials=1, as_submitted=True)
 
 
+@pytest.mark.slow
 def test_an_edited_config_beside_the_code_is_warned_of(cli):
     cli.write("task.py", PROGRAM)
     job = {"name": "demo", "command": ["python", "task.py"], "search": search(max_trials=1)}
@@ -188,6 +193,7 @@ class Declining(Told):
         return not super().confirm(summary)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["packed", "steered"])
 def test_a_managed_search_goes_on_only_at_an_accepted_price_and_within_one_budget(cli, google, engine):
     config = config_for(cli, "vertex", tuning={"max_trials": 2}, budget_usd=1, timeout="10m")
@@ -206,12 +212,14 @@ def test_a_managed_search_goes_on_only_at_an_accepted_price_and_within_one_budge
     assert {line.trial for line in api.logs(run) if "hello" in line.text} == {1, 2, 3, 4}
 
 
+@pytest.mark.slow
 def test_a_packed_search_rents_no_more_machines_than_its_new_trials_need(cli, google):
     cli("train", "--config", config_for(cli, "packed", tuning={"max_trials": 2, "parallel_trials": 2}), "--wait")
     cli("extend", "demo", "--trials", 1, "--wait")
     assert [len(job.spec["workerPoolSpecs"]) for job in google.vertex.jobs.values()] == [2, 1]
 
 
+@pytest.mark.slow
 def test_a_warm_start_reruns_the_top_three_only_if_the_code_or_data_changed(cli):
     cli.write("rows.txt", "1")
     space = {"x": {"type": "integer", "min": 1, "max": 7}}

@@ -42,6 +42,7 @@ def ledger_usd(google, config):
     return sum(job.billed_seconds * rates[job.region] / 3600 for job in google.vertex.jobs.values())
 
 
+@pytest.mark.slow
 def test_it_passes_a_region_with_no_quota_and_a_stockout_and_finishes_in_the_third(cli, google, config, engine_name):
     google.vertex.regions_without_quota, google.vertex.error_delay = {REGIONS[0]}, 60
     google.vertex.is_sold_out = lambda job: job.region == REGIONS[1]
@@ -73,6 +74,7 @@ def test_it_passes_a_region_with_no_quota_and_a_stockout_and_finishes_in_the_thi
     assert json.loads(Path(cli("fetch", "demo").stdout.strip(), "model.json").read_text())["x"]
 
 
+@pytest.mark.slow
 def test_it_leaves_a_queue_after_max_wait_and_train_waits_for_that(cli, google, config, engine_name):
     google.vertex.is_stuck = lambda job: job.spec.get("scheduling", {}).get("strategy") == "SPOT"
     file = config(engine_name, spot=True, fallback=[{"spot": False}], max_wait="5m")
@@ -100,6 +102,7 @@ def test_checkpoints_follow_a_trial_that_lost_its_machine(cli, google, config, e
     assert google.blob(f"{folder}/checkpoints/step-7").download_as_text() == "weights"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine_name", ["single", "managed", "packed"])
 def test_with_nobody_waiting_it_is_interrupted_until_resumed_or_cancelled(cli, google, config, engine_name):
     google.vertex.is_sold_out = lambda job: job.region == REGIONS[0]

@@ -51,6 +51,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", folder], check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["code", "data"])
 def test_a_missing_folder_interrupts_until_it_is_back(cli, name):
     cli.write("data/rows.csv", "")
@@ -122,6 +123,7 @@ for name in ("MODEL", "CHECKPOINT"):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["local", pytest.param("docker", marks=pytest.mark.docker)])
 @pytest.mark.parametrize("can_wake", [True, False])
 def test_cancel_ends_the_trials_of_a_suspended_supervisor(cli, request, monkeypatch, backend, can_wake):
@@ -155,6 +157,7 @@ def take_storage_down(google):
     google.chaos = lambda method, path: Fault(503) if "/storage/" in path and method == "GET" else None
 
 
+@pytest.mark.slow
 def test_cancel_keeps_the_trials_that_finished_with_no_supervisor(cli, google):
     made = abandoned_on_vertex(cli, google)
     until(lambda: all(job.ended for job in made))
@@ -210,6 +213,7 @@ def test_a_refusal_after_a_trial_has_run_only_interrupts(cli, google):
     assert states(api.wait("demo")) == ["succeeded"] * 2
 
 
+@pytest.mark.slow
 def test_a_cancel_that_the_bucket_cannot_note_stops_the_machines_and_says_to_try_again(cli, google):
     made = abandoned_on_vertex(cli, google, "--mode=hang")
     google.chaos = lambda method, path: Fault(503) if "/storage/" in path else None

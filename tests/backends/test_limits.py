@@ -32,6 +32,7 @@ def test_a_search_needs_some_limit_and_money_is_none_on_this_machine(cli):
     assert "--set search.max_time" in cli("train", "--config", config, code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_hung_trial_ends_with_the_time_and_the_hint_names_an_engine_that_keeps_it(cli):
     config = cli.config("--mode=hang", "--bad=2", search=search(max_trials=None, max_time="6s"))
     result = cli("train", "--config", config)
@@ -39,6 +40,7 @@ def test_a_hung_trial_ends_with_the_time_and_the_hint_names_an_engine_that_keeps
     assert "--project PROJECT --set search.engine=packed" in result.stderr and "managed  $" not in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["steered", "packed"])
 def test_a_budget_alone_is_spent_on_trials_and_not_passed(cli, google, engine):
     config = on_vertex(cli, "--pause=0.3", engine=engine, budget_usd=0.08, parallel_trials=1)
@@ -47,6 +49,7 @@ def test_a_budget_alone_is_spent_on_trials_and_not_passed(cli, google, engine):
     assert 0.03 < run.spend_usd(clock.now()) <= 0.08
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["steered", "packed"])
 def test_time_alone_ends_a_search_within_its_worst_case(cli, google, engine):
     config = on_vertex(cli, engine=engine, max_time="15m")

@@ -15,6 +15,7 @@ def model_of(trial):
     return json.loads(Path(trial.output, "model.json").read_text())
 
 
+@pytest.mark.slow
 def test_the_example_beats_always_on_time_and_its_model_reproduces_its_score(cli):
     cli("init")
     done = cli("train", "--config", "example.json", "--set", "search.max_trials=2", "--set", "search.seed=1")
@@ -27,6 +28,7 @@ def test_the_example_beats_always_on_time_and_its_model_reproduces_its_score(cli
     assert model.held_out_score(AIRLINE_SAMPLE) == model.metadata["score"] == best["value"]
 
 
+@pytest.mark.slow
 def test_kill_9_leaves_no_process_and_resume_completes_the_count(cli):
     flag = cli.write("hang-once", "")
     program = f"import os, sys\nif os.path.exists({str(flag)!r}): sys.argv += ['--mode=hang', '--bad=2']\n"
@@ -101,6 +103,7 @@ def test_replicas_get_cluster_spec_and_tf_config(cli):
     assert {role: len(hosts) for role, hosts in configs[0]["cluster"].items()} == {"chief": 1, "worker": 2}
 
 
+@pytest.mark.slow
 def test_two_commands_at_once(cli):
     both = [cli.start("train", "--config", cli.config(search=search())) for _ in range(2)]
     assert [process.wait(100) for process in both] == [0, 0]
@@ -121,6 +124,7 @@ def test_bad_input_exits_2_before_anything_starts(cli, keys, expected):
     assert cli.json("list") == []
 
 
+@pytest.mark.slow
 def test_warm_start_and_from_best(cli):
     first = cli.json("train", "--config", cli.config(search=search(max_trials=5, seed=1)))
     narrower = search(

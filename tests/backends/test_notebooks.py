@@ -12,6 +12,7 @@ from tests.fakes.google import PROJECT
 PATH = f"projects/{PROJECT}/locations/us-central1-a/instances/lab"
 
 
+@pytest.mark.slow
 def test_from_create_to_delete(cli, google):
     def notebook(*words):
         return cli("notebook", *words, "--project", PROJECT)

@@ -26,6 +26,7 @@ def remarks(**keys):
     return told.text
 
 
+@pytest.mark.slow
 def test_an_api_a_role_and_the_quota_come_in_one_message_from_train_and_doctor(cli, google, no_docker):
     no_docker()
     google.project.disabled = {"artifactregistry", "cloudbuild"}
@@ -148,6 +149,7 @@ def test_a_gateways_404_is_not_a_missing_bucket(idle):
     assert "bucket: not checked" in remarks()
 
 
+@pytest.mark.slow
 def test_setup_names_every_api_at_once_and_preflight_checks_the_project(cli, google, no_docker):
     no_docker()
     google.project.disabled = {"aiplatform", "artifactregistry", "cloudbuild"}

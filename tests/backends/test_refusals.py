@@ -130,6 +130,7 @@ def steered(cli, **tuning):
     return api.load(cli.config(image=IMAGE, project=PROJECT, search=search(engine="steered", **tuning)))
 
 
+@pytest.mark.slow
 def test_a_steered_search_carries_on_through_stray_answers(cli, google):
     google.fail("POST", "customJobs$", 503)
     google.fail("GET", r"customJobs/\d+$", 404, page=payloads.PROXY_PAGE)
@@ -143,6 +144,7 @@ def test_a_steered_search_carries_on_through_stray_answers(cli, google):
     assert "Looking for it" in told.text and "not a progress file" in told.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("listing_delay", "made"), [(100, 1), (400, 2)])
 def test_a_trial_that_is_listed_late_is_adopted_or_else_cancelled(cli, idle, listing_delay, made):
     idle.vertex.listing_delay = listing_delay

@@ -72,6 +72,7 @@ def test_many_other_tags_do_not_push_the_metric_out(run_on, place):
     assert place == "managed" or (len(best.metrics), best.metrics["other119"]) == (121, 119)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["local", "steered"])
 def test_a_long_curve_is_stored_whole_and_shown_thinned_evenly(run_on, place):
     program = """
@@ -151,6 +152,7 @@ def test_a_containers_two_streams_do_not_splice_each_others_lines(run_on, place)
     assert {"half a line", "other"} <= {line.text for line in api.logs(run)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", PLACES)
 def test_a_progress_bar_is_logged_while_it_runs(run_on, place):
     program = "import sys, time\nfor n in range(3000):\n    sys.stderr.write(f'\\rbar at {n}')\n    time.sleep(0.05)"

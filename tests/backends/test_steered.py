@@ -18,6 +18,7 @@ def steered(cli):
     return write
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
 def test_killed_at_random_points_it_ends_whole_with_no_orphan_and_within_budget(cli, google, steered, seed):
     vertex, dice, budget = google.vertex, random.Random(seed), 0.6
@@ -68,6 +69,7 @@ def test_a_create_whose_body_is_cut_off_makes_no_job(google):
     assert not google.requests and not google.vertex.jobs
 
 
+@pytest.mark.slow
 def test_weak_trials_are_cancelled_on_vertex(google, steered, speed_up):
     speed_up(200)
     google.vertex.start_up = 210
@@ -109,6 +111,7 @@ def test_an_image_without_our_wrapper_cannot_be_steered():
         api.submit(Job(image=IMAGE, command=["run"], project=PROJECT, search=search(engine="steered")))
 
 
+@pytest.mark.slow
 def test_with_no_quota_at_all_it_gives_up_and_can_be_resumed(google, steered, stepped_clock):
     google.vertex.quota = 0
     with pytest.raises(SubmitError, match="no trial could start for an hour"):

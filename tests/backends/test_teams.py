@@ -54,6 +54,7 @@ def as_the_first_release_left_it(google):
             google.blob(uri).delete()
 
 
+@pytest.mark.slow
 def test_a_projects_list_has_everybodys_jobs_once_and_who_started_them(cli, idle, move_house):
     ours = submitter.submit(api.load(config(cli)))
     clock.sleep(5)
@@ -119,6 +120,7 @@ def test_a_job_that_vertex_refused_is_listed_too(cli, idle, move_house):
     assert "quota" in submitter.find("demo", project=PROJECT).reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine_name", ["managed", "steered"])
 def test_a_job_of_the_first_release_keeps_its_id(cli, google, engine_name):
     job = cli.json("train", "--config", config(cli, search=search(max_trials=2, engine=engine_name)), "--wait")
@@ -151,6 +153,7 @@ def test_the_winner_of_a_search_with_a_fixed_folder_gets_another(cli, idle):
     assert fixed not in json.dumps(submitter.render(winner_as_job(job, earlier)))
 
 
+@pytest.mark.slow
 def test_a_colleagues_search_is_extended_and_its_winner_run_without_its_files(cli, google, monkeypatch):
     monkeypatch.setenv("TOKEN", "hunter2-secret")
     cli.write("data/rows.txt", "rows")
@@ -236,6 +239,7 @@ def test_resume_tells_of_a_missing_secret_before_any_wait(cli, idle, move_house,
     assert not idle.vertex.jobs
 
 
+@pytest.mark.slow
 def test_two_machines_that_resume_one_search_at_once_make_no_duplicate(cli, google):
     file = config(cli, "--pause=0.3", search=search(max_trials=6, parallel_trials=2, engine="steered"))
     first = cli.start("train", "--config", file)

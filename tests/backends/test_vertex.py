@@ -60,6 +60,7 @@ def test_a_dry_run_is_the_whole_request_and_needs_nothing(cli):
     }
 
 
+@pytest.mark.slow
 @needs_shared
 def test_the_guides_config_trains_from_the_bucket(cli, google):
     import pyarrow.orc
@@ -165,6 +166,7 @@ def test_a_job_that_is_listed_too_late_is_adopted_afterwards(idle):
     assert api.status("job").resource == idle.vertex.only_job.name
 
 
+@pytest.mark.slow
 def test_200_submits_under_faults_make_no_duplicate_and_lose_no_job(idle):
     dice = random.Random(1)
 
@@ -189,6 +191,7 @@ def test_200_submits_under_faults_make_no_duplicate_and_lose_no_job(idle):
     assert 20 < failures < 150 < 200 - failures + len(made)
 
 
+@pytest.mark.slow
 def test_a_job_made_elsewhere_is_found_in_either_collection(cli, idle, monkeypatch, tmp_path):
     custom = api.submit(JOB.model_copy(update={"env": {"KEY": "their-secret"}}))
     tuning = api.submit(Job(image=IMAGE, project=PROJECT, search=search()))
@@ -212,6 +215,7 @@ def test_a_budget_sets_the_timeout_and_turns_retries_off(idle):
     assert 0.99 < 4 * (float(scheduling["timeout"][:-1]) + 330) * run.hourly_usd / 3600 <= 1
 
 
+@pytest.mark.slow
 def test_the_expected_cost_comes_from_an_earlier_run_and_status_shows_the_spend(cli, google):
     config = cli.config(image=IMAGE, project=PROJECT)
     assert "Expected:" not in cli("train", "--config", config, "--wait").stderr
@@ -232,6 +236,7 @@ def test_fetch_overwrites_nothing_and_stays_in_its_folder(cli, idle):
     assert Path(api.fetch(run, cli.folder / "other"), "a.txt").read_text() == "new"
 
 
+@pytest.mark.slow
 def test_setup_creates_what_is_missing_once(cli, google):
     words = ("setup", "--project", "fresh-project", "--region", "europe-west4")
     assert "would be created" in cli(*words, "--dry-run").stdout and not google.requests

@@ -17,6 +17,7 @@ def job(google, stepped_clock):
     return google.vertex.only_job
 
 
+@pytest.mark.slow
 def test_100_000_lines_under_faults_come_once_each_in_bounded_memory(google, job):
     dice, start, count = random.Random(1), clock.now(), 100_000
     for number in range(count):  # 25 a second, in bursts that share a timestamp

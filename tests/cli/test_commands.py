@@ -93,6 +93,7 @@ def test_the_trainers_notes_show_once_and_a_repeated_failure_is_not_spelled_out_
     assert "as trial 1" in done.stderr
 
 
+@pytest.mark.slow
 def test_from_best_takes_no_search_settings(cli):
     cli("train", "--config", cli.config(search=search(max_trials=1), accelerator="T4"))
     assert "--warm-start" in cli("train", "--from-best", "demo", "--set", "search.max_trials=3", code=2).stderr

@@ -35,6 +35,7 @@ def options_in(path):
     return job, flags.parse(job.args)
 
 
+@pytest.mark.slow
 def test_from_a_table_to_a_model_of_every_row(cli, loans):
     loans[:1000].to_csv(cli.folder / "loans.csv", index=False)
     loans[1000:].to_csv(cli.folder / "untouched.csv", index=False)
@@ -61,6 +62,7 @@ def test_from_a_table_to_a_model_of_every_row(cli, loans):
     assert scores["f1"] > 0.4
 
 
+@pytest.mark.slow
 def test_the_report_of_a_regression_shows_its_residuals(cli, loans):
     cli.write("one.json", {"args": ["--data-input-path=loans.csv", "--label=<b>debt", "--max-steps=4"]})
     cli("train", "--config", "one.json")
@@ -133,6 +135,7 @@ def test_validate_opens_the_table(cli, loans, args, metric, cause):
     assert cause in cli("validate", "--config", "a.json", code=2).stderr
 
 
+@pytest.mark.slow
 def test_all_rows_needs_a_winner_of_our_trees(cli):
     config = cli.config(search=search(max_trials=1))
     assert "goes with --from-best" in cli("train", "--config", config, "--all-rows", code=2).stderr
@@ -140,6 +143,7 @@ def test_all_rows_needs_a_winner_of_our_trees(cli):
     assert "is for the built-in trainer" in cli("train", "--from-best", "demo", "--all-rows", code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_validation_file_travels_to_vertex(cli, loans, google):
     (cli.folder / "data").mkdir()
     loans[:1200].to_csv(cli.folder / "data/early.csv", index=False)
@@ -170,6 +174,7 @@ def test_only_the_first_trial_takes_the_first_values():
         Job(search=search(parameters={"x": space["x"] | {"first": 10}}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [pytest.param("docker", marks=pytest.mark.docker), "packed"])
 def test_trials_share_the_encoded_table_in_containers_and_on_a_packed_machine(cli, loans, request, place):
     request.getfixturevalue("engine" if place == "docker" else "google")

@@ -28,6 +28,7 @@ def sizes_of(run):
     return [(trial.parameters["size"], trial.state) for trial in run.trials]
 
 
+@pytest.mark.slow
 def test_runs_learn_the_cheapest_size_and_retry_what_fails_or_costs_too_much(cli):
     config = api.load(cli.config(program=PROGRAM.replace("0.15", "0.4"), recurring=RULES))
     runs = [api.submit(config, wait=True) for _ in range(5)]
@@ -39,6 +40,7 @@ def test_runs_learn_the_cheapest_size_and_retry_what_fails_or_costs_too_much(cli
     assert "no energy meter, so the cost is time" in cli("status", "demo").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", [pytest.param("docker", marks=pytest.mark.docker), "vertex"])
 def test_the_other_backends_stop_at_the_target_too(cli, backend, request):
     request.getfixturevalue("engine" if backend == "docker" else "google")
@@ -55,6 +57,7 @@ def test_a_target_out_of_reach_fails_after_each_size_once(cli):
     assert (run.state, sizes_of(run)) == ("failed", [(1, "stopped"), (2, "stopped")])
 
 
+@pytest.mark.slow
 def test_the_power_limit_is_profiled_set_and_restored(cli, nvml, monkeypatch):
     monkeypatch.setattr(recurring, "_PROFILE_SECONDS", 2)
     program = PROGRAM.replace("get(size, 8)", "get(size, 65)")

@@ -75,6 +75,7 @@ def test_groups_match_the_reference_and_frontier_costs_no_more(reference):
         assert ours[name].cost <= summary.cost
 
 
+@pytest.mark.slow
 def test_on_our_own_trace_each_policy_beats_the_last_and_cores_do_not_matter():
     results = [
         study.simulate(synthetic.workloads(), Rules(policy), seeds=range(1, 31), processes=1) for policy in POLICIES
@@ -94,6 +95,7 @@ def test_a_window_follows_drifting_costs(policy):
     assert chosen[10:20] == [1] * 10 and chosen[23:].count(2) >= 15
 
 
+@pytest.mark.slow
 def test_the_command_replays_a_compressed_trace_and_writes_its_history(cli):
     jobs = "".join(f"=g,{n * 10},{n * 10 + 25},synthetic-text,{1 + n % 2}\n" for n in range(30))
     (cli.folder / "groups.csv.xz").write_bytes(lzma.compress((HEADER + jobs).encode()))

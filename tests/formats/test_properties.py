@@ -1,6 +1,7 @@
 import contextlib
 import json
 
+import pytest
 from google.cloud.aiplatform_v1 import types
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,6 +12,8 @@ from submitter.formats.request import render
 from submitter.job.launch import Resolved
 from tests.formats.test_reading import LEGACY, NATIVE
 from tests.formats.test_real_configs import OUR_OWN
+
+pytestmark = pytest.mark.slow
 
 texts = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=12) | st.sampled_from(
     ["null", "1.10", "true", "", "a: b", "// x", "/* y */", "# z", "it's"]

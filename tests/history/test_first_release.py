@@ -25,6 +25,7 @@ def released(tmp_path):
     return os.pathsep.join([str(folder), str(folder / "trainer"), os.environ["PYTHONPATH"]])
 
 
+@pytest.mark.slow
 def test_its_interrupted_steered_search_resumes_with_its_own_image(cli, google, released, monkeypatch):
     monkeypatch.setattr(machines, "WRAPPER", ["env", f"PYTHONPATH={released}", *machines.WRAPPER])
     google.vertex.preemptions, google.vertex.start_up = 1, 100

@@ -211,6 +211,7 @@ def run_fixed(new_history, weather):
         history.teardown()
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(0 if "TEST_HISTORIES" in os.environ else 600)
 def test_no_history_loses_a_trial_or_pays_for_what_it_should_not(new_history):
     seen = run_random(int(os.environ.get("TEST_HISTORIES", 120)), new_history)
@@ -218,6 +219,7 @@ def test_no_history_loses_a_trial_or_pays_for_what_it_should_not(new_history):
     assert all(seen[kind] for kind in ("kills", "cancels", "interruptions", "preemptions", "succeeded", "cancelled"))
 
 
+@pytest.mark.slow
 def test_nor_does_one_on_the_real_record(new_history):
     assert run_random(15, new_history, Record)["histories"] >= 15
 

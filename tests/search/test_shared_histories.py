@@ -222,6 +222,7 @@ def play(new_history, count):
     return seen
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(0 if "TEST_HISTORIES" in os.environ else 600)
 def test_no_history_of_two_machines_makes_a_duplicate_job(new_history):
     seen = play(new_history, int(os.environ.get("TEST_HISTORIES", 60)))

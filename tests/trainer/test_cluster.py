@@ -134,6 +134,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_machines_meet_on_the_named_port_despite_slow_names_and_strangers(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

@@ -78,6 +78,7 @@ def test_each_npz_of_a_folder_keeps_its_own_part(pictures, tmp_path):
     assert (len(train.labels), len(test.labels)) == (500, 100)
 
 
+@pytest.mark.slow
 @needs_tensorflow
 def test_a_run_killed_in_mid_epoch_resumes_to_the_same_weights(pictures, tmp_path):
     np.savez(tmp_path / "a.npz", x=pictures[0], y=pictures[1])
@@ -117,6 +118,7 @@ def test_a_run_killed_in_mid_epoch_resumes_to_the_same_weights(pictures, tmp_pat
     assert not (tmp_path / "killed/checkpoints/checkpoint.npz").exists()
 
 
+@pytest.mark.slow
 @needs_tensorflow
 def test_a_tiny_bert_learns_from_a_folder(tmp_path):
     reviews = (EXAMPLES / "reviews.csv").read_text().splitlines()

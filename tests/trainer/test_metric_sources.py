@@ -198,6 +198,7 @@ def test_a_tag_in_two_runs_is_doubted_until_one_is_named(tmp_path):
     assert not taken(wrong) and "They have loss" in wrong.sources[0].why_silent()
 
 
+@pytest.mark.slow
 def test_tensorflows_own_events_are_read_without_importing_it(tmp_path):
     write = (
         "import tensorflow as tf\nwith tf.summary.create_file_writer('.').as_default(): tf.summary.scalar('m', 0.3, 4)"

@@ -133,6 +133,7 @@ def test_on_a_gpu(tmp_path, model):
     assert saved.metadata["score"] > 0.74
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["RandomForest", "XGBoost"])
 def test_three_workers_each_hold_a_third_and_match_one(model):
     args = ["--data-name=airline-sample", f"--model-type={model}", "--hpo-max-depth=8", "--max-steps=30"]
@@ -156,6 +157,7 @@ def test_workers_that_read_their_own_files_agree_on_the_encoding(houses, tmp_pat
     assert run.best.warning is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fate", ["absent", "dead", "frozen"])
 def test_a_lost_worker_fails_the_primary_and_does_not_hang_it(fate, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -13,6 +13,7 @@ from tests.fakes.replies import stamp
 from tests.helpers import IMAGE, search, until
 
 
+@pytest.mark.slow
 def test_the_budget_holds_across_a_restart_and_the_loop_ends_before_vertex_would(gated, google, speed_up):
     speed_up(6)  # so that the loop's last minute is long enough on a busy machine
     run = gated.submit({"max_trials": 9}, budget_usd=0.06, machine="n1-standard-4")
@@ -28,6 +29,7 @@ def test_the_budget_holds_across_a_restart_and_the_loop_ends_before_vertex_would
     assert "disableRetries" not in job.spec["scheduling"]
 
 
+@pytest.mark.slow
 def test_without_a_budget_the_timeout_leaves_a_job_that_resumes(gated, google, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("submitter.job.packing.needed_seconds", lambda job, trials: 900)

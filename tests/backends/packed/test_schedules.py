@@ -66,6 +66,7 @@ def finish(*jobs):
     assert {job.status["state"] for job in jobs} == {"JOB_STATE_SUCCEEDED"}
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_fifteen_firings_with_two_duplicates_give_thirteen_runs_that_learn(cli, google, create, next_night):
     rules = {"flag": "batch-size", "batch_sizes": [32, 64, 128], "default": 32, "metric": "score", "target": 1}
@@ -90,6 +91,7 @@ def test_fifteen_firings_with_two_duplicates_give_thirteen_runs_that_learn(cli, 
     assert sizes[0] == 32 and set(sizes) == {32, 64, 128} and sizes[-6:].count(64) >= 5, sizes
 
 
+@pytest.mark.slow
 def test_each_run_has_its_own_folder_and_reads_the_bucket_afresh(cli, google, create, next_night):
     cli.write("local.txt", "frozen")
     google.blob(f"gs://{BUCKET}/today.txt").upload_from_string("nothing yet")
@@ -112,6 +114,7 @@ def test_each_run_has_its_own_folder_and_reads_the_bucket_afresh(cli, google, cr
     assert [job["id"] for job in cli.json("list")] == [second["id"]]
 
 
+@pytest.mark.slow
 def test_a_firing_during_the_run_before_is_skipped_and_a_cancel_frees_the_next(cli, google, create):
     create("--cron", "* * * * *", args=["--mode=hang"])
     first = google.scheduler.fire()
@@ -126,6 +129,7 @@ def test_a_firing_during_the_run_before_is_skipped_and_a_cancel_frees_the_next(c
     until(lambda: [bool(run.trials) for run in api.recent(5, project=PROJECT)] == [True, True])
 
 
+@pytest.mark.slow
 def test_a_scheduled_search_can_be_extended_and_its_winner_run(cli, google, create):
     assert "run packed" in create(search=search(max_trials=2, parallel_trials=2)).stderr
     finish(google.scheduler.fire())
@@ -135,6 +139,7 @@ def test_a_scheduled_search_can_be_extended_and_its_winner_run(cli, google, crea
     assert [job["name"] for job in cli.json("list")] == ["demo-best", "demo"]
 
 
+@pytest.mark.slow
 def test_a_firing_that_got_no_machine_is_listed_and_can_be_resumed(cli, google, create):
     create()
     google.vertex.is_sold_out = lambda job: len(google.vertex.jobs) == 1
@@ -147,6 +152,7 @@ def test_a_firing_that_got_no_machine_is_listed_and_can_be_resumed(cli, google, 
     assert [each["id"] for each in cli.json("list")] == [listed["id"]]
 
 
+@pytest.mark.slow
 def test_it_is_priced_listed_paused_resumed_and_deleted(cli, google, create, monkeypatch):
     monkeypatch.setenv("TZ", "Asia/Tokyo")
     shown = create("--cron", "30 2 * * mon-fri", "--dry-run", budget_usd=2).stdout

@@ -9,6 +9,8 @@ from tests.fakes.google import Fault
 from tests.fakes.machines import take_away
 from tests.helpers import until
 
+pytestmark = pytest.mark.slow
+
 THREE_MACHINES = {"max_trials": 6, "parallel_trials": 3}
 
 

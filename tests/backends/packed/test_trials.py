@@ -39,6 +39,7 @@ def seen_by_trials(config):
     return [json.loads(line.text[5:]) for line in api.logs(run) if line.text.startswith("seen {")]
 
 
+@pytest.mark.slow
 def test_a_trial_is_a_lone_machine_though_the_job_has_several(packed):
     for seen in seen_by_trials(packed(program=LITTERER, tuning={"max_trials": 2, "parallel_trials": 2})):
         spec = json.loads(seen["CLUSTER_SPEC"])
@@ -47,12 +48,14 @@ def test_a_trial_is_a_lone_machine_though_the_job_has_several(packed):
         assert seen["AIP_CHECKPOINT_DIR"].endswith(f"/{seen['CLOUD_ML_TRIAL_ID']}/checkpoints/")
 
 
+@pytest.mark.slow
 def test_nothing_of_a_trial_stays_on_the_machine(packed):
     trials = seen_by_trials(packed(program=LITTERER, tuning={"max_trials": 3}))
     assert [seen["litter"] for seen in trials] == [[], [], []]
     assert not [seen for seen in trials if Path(f"/proc/{seen['left']}/cwd").exists()]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two cores")
 def test_trials_that_share_a_machine_share_out_its_cores(packed, google):
     tuning = {"max_trials": 2, "parallel_trials": 2, "trials_per_machine": 2}
@@ -83,6 +86,7 @@ def test_trials_that_share_a_machine_share_out_its_gpus(packed, monkeypatch, tmp
     assert [(tmp_path / f"seen-{task.trial}").read_text() for task in tasks] == expected
 
 
+@pytest.mark.slow
 def test_a_trial_that_hangs_fails_alone_at_its_timeout(packed, speed_up):
     speed_up(4)  # the job's own timeout must not come first
     run = api.submit(api.load(packed("--mode=hang", "--bad=1", tuning={"max_trials": 3}, timeout="15s")), wait=True)
@@ -90,6 +94,7 @@ def test_a_trial_that_hangs_fails_alone_at_its_timeout(packed, speed_up):
     assert "timeout of 15s" in run.trials[0].reason
 
 
+@pytest.mark.slow
 def test_weak_trials_are_stopped_early(packed):
     space = {"x": {"type": "discrete", "values": [1, 2, 3, 4, 50]}}
     tuning = {"max_trials": 5, "early_stopping": True, "parameters": space, "algorithm": "grid", "seed": 4}
@@ -98,6 +103,7 @@ def test_weak_trials_are_stopped_early(packed):
     assert run.best.value == 50 and any(len(trial.measurements) < 20 for trial in stopped)
 
 
+@pytest.mark.slow
 def test_a_warm_start_begins_where_a_local_search_would(cli, packed):
     config = packed(tuning={"max_trials": 3, "seed": 1})
     earlier = cli.json("train", "--config", config, "--backend", "local")["id"]
@@ -108,6 +114,7 @@ def test_a_warm_start_begins_where_a_local_search_would(cli, packed):
     assert there["best"]["parameters"] != cli.json(*warm, "--backend", "local")["best"]["parameters"]
 
 
+@pytest.mark.slow
 def test_a_recurring_job_learns_from_the_run_before(cli, google):
     recurring = {"flag": "x", "batch_sizes": [16, 32, 64], "default": 32, "metric": "score", "target": 8}
     config = cli.config(image=IMAGE, project=PROJECT, recurring=recurring | {"engine": "packed"})
@@ -130,6 +137,7 @@ def _is_admitted(port, certificate=None):
         return False
 
 
+@pytest.mark.slow
 def test_the_port_admits_only_those_whose_certificate_is_in_the_bucket(gated, google, tmp_path):
     run = gated.submit({"max_trials": 2, "parallel_trials": 2})
     gated.await_starts(2)
