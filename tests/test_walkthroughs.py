@@ -45,7 +45,7 @@ def cloud(google, start_registry, speed_up):
 @pytest.fixture
 def torch_everywhere(cloud, engine, monkeypatch):
     """PyTorch's image cannot be pulled here. The tests' base stands in for it, with this machine's PyTorch mounted."""
-    if not (packages := next(TORCH.glob("lib/*/site-packages"), None)) or engine.images.list(TORCH_IMAGE):
+    if not (packages := next(TORCH.glob("lib/python3.11/site-packages"), None)) or engine.images.list(TORCH_IMAGE):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("it needs what .ci/run and .ci/engine provide")
     engine.images.get(os.environ["SUBMIT_BASE_IMAGE"]).tag(TORCH_IMAGE)
     cloud.vertex.machines.docker_options = ["-v", f"{packages}:/usr/local/lib/python3.11/dist-packages:ro"]
