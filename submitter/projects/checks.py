@@ -7,7 +7,7 @@ from pathlib import Path
 from submitter.errors import InputError
 from submitter.job.findings import Finding, warning
 from submitter.job.model import Job
-from submitter.projects import declarations
+from submitter.projects import declarations, imports
 from submitter.projects.declarations import MANIFESTS, PYTHONS, Declared, table, text_of
 from submitter.projects.requirement_files import RequirementFiles
 from submitter.safe_text import some
@@ -114,6 +114,12 @@ def findings(job: Job) -> Iterator[Finding]:
     messages = [*_unreadable(source), *_unreadable_list(job, declared), *_other_tools(job, source)]
     if not job.requirements:  # or else the user has chosen
         messages += [*_rivals(source, declared), *_optional_parts(job, source, declared)]
+    is_undeclared = declared.kind == "none" and not (job.base_image or job.system_packages or messages)
+    if is_undeclared and (missing := imports.missing_packages(job)):
+        messages.append(
+            f"the program imports {some(missing)}, which its image will lack. For Docker and Vertex, list what it "
+            "needs in requirements.txt, or give a `base_image` that has it."
+        )
     if declared.kind in ("uv", "poetry") and not job.base_image and not declarations.allowed_pythons(job):
         messages.append(f"pyproject.toml rules out Python {', '.join(sorted(PYTHONS))}, which images have.")
     yield from (warning(("source",), message) for message in messages)

@@ -1,0 +1,75 @@
+"""What a program imports that its image will lack. It is asked only of a project that declares no dependencies."""
+
+import ast
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from submitter import paths
+from submitter.job.model import Job
+from submitter.projects.declarations import text_of
+
+_MOST_FILES = 50
+# Modules whose name is no word of their package's.
+_PACKAGE_OF = {
+    "PIL": "pillow", "cv2": "opencv-python-headless", "dateutil": "python-dateutil", "pynvml": "nvidia-ml-py",
+    "skimage": "scikit-image", "sklearn": "scikit-learn", "yaml": "pyyaml",
+}  # fmt: skip
+_IN_EVERY_IMAGE = {"submit_trainer", "pip", "setuptools", "pkg_resources"}
+
+
+def _file_of(module: str, folders: list[Path]) -> Path | None:
+    stem = module.replace(".", "/")
+    candidates = (folder / f"{stem}{end}" for folder in folders for end in (".py", "/__main__.py", "/__init__.py"))
+    return next((path for path in candidates if path.is_file()), None)
+
+
+def _entry_point(job: Job, source: Path) -> Path | None:
+    words = [*job.primary.command, *job.primary.args]
+    for before, word in zip(["", *words], words, strict=False):
+        if before == "-m" and re.fullmatch(r"\w[\w.]{,200}", word) and (own := _file_of(word, [source])):
+            return own
+        if re.fullmatch(r"[^\s=]{,200}\.py", word) and (source / word).is_file():
+            return source / word
+    return None
+
+
+def _imported_by(file: Path) -> Iterator[str]:
+    """At its top level. An import in a function or under a condition may never be needed."""
+    try:
+        statements = ast.parse(text_of(file)).body
+    except (SyntaxError, ValueError, RecursionError):
+        return
+    for statement in statements:
+        if isinstance(statement, ast.Import):
+            yield from (alias.name for alias in statement.names)
+        elif isinstance(statement, ast.ImportFrom) and statement.module and not statement.level:
+            yield statement.module
+
+
+def _is_installed(module: str, packages: list[str]) -> bool:
+    wanted = _PACKAGE_OF.get(module, module).lower().replace("_", "-").replace("grpc", "grpcio")
+    return any(f"-{wanted}-" in f"-{package}-" or package == f"{wanted}-cuda12x" for package in packages)
+
+
+def missing_packages(job: Job) -> list[str]:
+    """For the primary's program, and for the modules of the source folder that it imports."""
+    source = Path(job.source or "")
+    entry = _entry_point(job, source)
+    pins = text_of(paths.bundled("containers") / f"{job.primary.image}.txt")
+    if entry is None or not pins:
+        return []
+    packages = re.findall(r"^[\w.-]+(?===)", pins.lower().replace("_", "-"), re.MULTILINE)
+    folders, files, missing = [entry.parent, source, source / "src"], [entry], set()
+    for file in files:  # which grows as the project's own modules are found
+        for module in _imported_by(file):
+            top = module.partition(".")[0]
+            if top in sys.stdlib_module_names or top in _IN_EVERY_IMAGE or _is_installed(top, packages):
+                continue
+            if own := _file_of(module, folders):
+                if own not in files and len(files) < _MOST_FILES:
+                    files.append(own)
+            elif not any((folder / top).is_dir() for folder in folders):
+                missing.add(_PACKAGE_OF.get(top, top))
+    return sorted(missing)

@@ -1,0 +1,20 @@
+"""Slips in a config that cost a whole paid job, unless they show on the laptop."""
+
+from submitter import api
+
+
+def notes(cli, **keys):
+    return "\n".join(map(str, api.load(cli.config(**keys)).notes))
+
+
+def test_an_import_that_the_image_will_lack_is_named(cli):
+    cli.write("code/nets/small.py", "import torch.nn\nfrom sklearn import metrics")
+    program = "import os, numpy, hypertune, nets.small\nfrom google.cloud import storage\ndef plot(): import seaborn"
+    assert "imports scikit-learn, torch, which its image will lack" in notes(cli, program=program)
+    assert "lack" in notes(cli, program=program, command=["python", "-m", "task"])
+    assert notes(cli, program=program, base_image="pytorch/pytorch:2") == ""
+    assert notes(cli, program="import keras, tensorflow, h5py", image="tensorflow") == ""
+    assert notes(cli, program="import cudf, cupy, pandas, sklearn", image="rapids") == ""
+    assert notes(cli, program="not Python at all") == ""
+    cli.write("code/requirements.txt", "torch")
+    assert notes(cli, program=program) == ""
