@@ -53,6 +53,20 @@ _SILENCED_BY = {
     "inputs": ("args",),
     "search": ("args", "command", "env", "flagstyle", "metrics", "outputs"),
 }
+_BETTER_WHEN_LOWER = {
+    "loss",
+    "logloss",
+    "error",
+    "err",
+    "mse",
+    "rmse",
+    "mae",
+    "mape",
+    "nll",
+    "perplexity",
+    "ppl",
+    "wer",
+}
 
 
 def _clashes_with_vertex_block(job: Job) -> Iterator[Finding]:
@@ -78,6 +92,16 @@ def _with_goal(job: Job) -> Job:
     metric = flag_value(job.args, "--metric") or (None if search.metric == metrics.RMSE_TAG else search.metric)
     goal = metrics.goal(metrics.measured_by(metric) or "accuracy")
     return job.model_copy(update={"search": search.model_copy(update={"goal": goal})})
+
+
+def _doubtful_goal(job: Job) -> Iterator[Finding]:
+    search = job.search
+    if search is None or "goal" in search.model_fields_set:
+        return
+    words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", search.metric)}
+    if words & _BETTER_WHEN_LOWER and not words & {"neg", "negative"}:
+        advice = "Add `goal: minimize`, or `goal: maximize` if higher is better."
+        yield warning(("search", "metric"), f"{search.metric} will be maximized, as the search has no goal. {advice}")
 
 
 def _file_findings(job: Job) -> list[Finding]:
@@ -175,7 +199,8 @@ def _finish(root: Node, file: Path, settings: Mapping[str, str], report: Report,
         job = _with_goal(job)
         job = local_paths.made_absolute(job, tree, file, only_inherited=converting)
         job, findings = hardware_checks.without_retired(job) if converting else (job, [])
-        findings += [*checks.check(job), *_clashes_with_vertex_block(job), *([] if converting else _file_findings(job))]
+        findings += [*checks.check(job), *_clashes_with_vertex_block(job), *_doubtful_goal(job)]
+        findings += [] if converting else _file_findings(job)
         _note_sorting(tree, job, report)
         if dialect != "native" and not job.image and not job.dockerfile:  # so its program is unknown
             broken = broken | {"image"}

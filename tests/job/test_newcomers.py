@@ -1,6 +1,9 @@
 """Slips in a config that cost a whole paid job, unless they show on the laptop."""
 
+import pytest
+
 from submitter import api
+from tests.helpers import search
 
 
 def notes(cli, **keys):
@@ -18,3 +21,14 @@ def test_an_import_that_the_image_will_lack_is_named(cli):
     assert notes(cli, program="not Python at all") == ""
     cli.write("code/requirements.txt", "torch")
     assert notes(cli, program=program) == ""
+
+
+@pytest.mark.parametrize("metric", ["val_loss", "eval/RMSE", "testError"])
+def test_a_loss_with_no_goal_is_warned_of(cli, metric):
+    assert f"{metric} will be maximized" in notes(cli, search=search(metric=metric))
+    assert notes(cli, search=search(metric=metric, goal="maximize")) == ""
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "neg_log_loss", "glossary_hits"])
+def test_a_score_with_no_goal_is_not(cli, metric):
+    assert notes(cli, search=search(metric=metric)) == ""
