@@ -8,6 +8,7 @@ from submitter.cli import options, terminal, winner
 from submitter.errors import InputError
 
 if TYPE_CHECKING:
+    from submitter.formats.config import Config
     from submitter.job.state import Run
 
 
@@ -18,6 +19,20 @@ def _compare_engines(run: "Run") -> None:
     with contextlib.suppress(InputError):  # a budget that Vertex could not keep is no fault of this run
         if run.job.search and (lines := quote(run.job, open_store()).comparison()):
             terminal.note("\n".join(["There, if trials take as long as here, it should cost:", *lines]))
+
+
+def _check_warm_start(reference: str, config: "Config") -> None:
+    """For a dry run, which asks nothing of Google, and so can judge only a job that this machine knows."""
+    from submitter.backends.registry import traits_for
+    from submitter.history.home import open_store
+    from submitter.search.earlier_searches import results_of
+
+    if earlier := open_store().find(reference):
+        is_managed = not traits_for(config.backend()[0], config.job).has_our_loop
+        results = results_of(earlier, config.job, is_managed=is_managed)
+        terminal.note(f"It would learn from {len(results)} trial(s) of {earlier.id}.")
+    else:
+        terminal.note(f"Warning: this machine has no job {reference!r}, and a dry run does not look in the project.")
 
 
 def command(
@@ -72,6 +87,8 @@ def command(
         from submitter.history.home import open_store
         from submitter.images.publishing import cloud_price
 
+        if warm_start:
+            _check_warm_start(warm_start, loaded)
         body = api.render(loaded)
         terminal.note("Dry run: this is the request for Vertex, with stand-ins in <angle brackets>.")
         images, builder = len(loaded.job.built_images()), loaded.job.builder

@@ -11,7 +11,7 @@ from submitter.job.arguments import as_word, flag_value, with_flag
 from submitter.job.launch import JOB_DIR_FLAG, tuned_flags
 from submitter.job.model import Job
 from submitter.job.program import Trainer
-from submitter.job.space import Point, walk
+from submitter.job.space import Point, Search, walk
 from submitter.job.state import Forerunner, Run
 from submitter.job.wire import SCHEDULE_LABEL
 from submitter.listener import Listener
@@ -24,7 +24,14 @@ _NO_BEARING = {
 }  # fmt: skip
 
 
-def _results_of(earlier: Run, job: Job, is_managed: bool) -> list[tuple[Point, float]]:
+def _with_the_new_goal(earlier: Job, search: Search) -> Job:
+    """A search that had its goal the wrong way round has still measured the metric."""
+    if earlier.search is None or earlier.search.metric != search.metric:
+        return earlier
+    return earlier.model_copy(update={"search": earlier.search.model_copy(update={"goal": search.goal})})
+
+
+def results_of(earlier: Run, job: Job, *, is_managed: bool) -> list[tuple[Point, float]]:
     """What a warm start learns from: the earlier search's points, each with a score that is better when higher."""
     search = job.search
     if search is None or search.algorithm != "bayesian":
@@ -35,7 +42,7 @@ def _results_of(earlier: Run, job: Job, is_managed: bool) -> list[tuple[Point, f
             "Add --set search.engine=packed, or search.engine=steered."
         )
     done = [trial for trial in earlier.trials if trial.state in ("succeeded", "stopped")]
-    curves = Curves(earlier.job)
+    curves = Curves(_with_the_new_goal(earlier.job, search))
     scores = ((trial.parameters, curves.expected_score(trial, earlier.trials)) for trial in done)
     names = {name for name, _ in walk(search.parameters)}
     results = [(point, score) for point, score in scores if score is not None and names & point.keys()]
@@ -55,7 +62,7 @@ def warmed(draft: Run, earlier: Run, listener: Listener, *, is_managed: bool, ha
     from submitter.search.search_plan import suggestions_for
 
     job, best = draft.job, earlier.best
-    results = _results_of(earlier, job, is_managed)
+    results = results_of(earlier, job, is_managed=is_managed)
     is_alike = has_same_files and _what_is_measured(job) == _what_is_measured(earlier.job)
     if not is_alike or job.search is None or best is None or best.value is None:
         listener.note(f"Learning from {len(results)} trial(s) of {earlier.id}.")

@@ -1,0 +1,27 @@
+"""What a newcomer meets: slips at the command line, and output at 80 columns."""
+
+from submitter import Job, Run, Trial
+from submitter.history.record import Record
+from submitter.search.earlier_searches import results_of
+from tests.fakes.google import PROJECT
+from tests.helpers import IMAGE, search
+
+
+def finished_search(run_id="demo-0101-00000001", name="demo", **tuning):
+    run = Run(run_id, Job(name=name, command=["true"], search=search(**tuning)), "local", "succeeded", 0.0)
+    run.trials = [Trial(x, {"x": float(x)}, "succeeded", float(x), [(1, float(x))], x, x + 1) for x in (1, 2, 3)]
+    Record().save(run, *run.trials)
+    return run
+
+
+def test_a_warm_start_with_the_goal_put_right_begins_from_the_lowest():
+    results = results_of(finished_search(), Job(command=["true"], search=search(goal="minimize")), is_managed=False)
+    assert max(results, key=lambda result: result[1])[0] == {"x": 1}
+
+
+def test_a_dry_run_checks_its_warm_start(cli):
+    finished_search()
+    line = ("train", "--config", cli.config(image=IMAGE, project=PROJECT, search=search()), "--dry-run", "--warm-start")
+    assert "cannot start from earlier trials" in cli(*line, "demo", code=2).stderr
+    assert "would learn from 3 trial(s)" in cli(*line, "demo", "--set", "search.engine=packed").stderr
+    assert "has no job 'other'" in cli(*line, "other").stderr
