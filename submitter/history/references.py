@@ -1,12 +1,21 @@
 """Which stored job a user's word means. The rule is the same whatever the store."""
 
+from collections.abc import Iterable
+
 from submitter.errors import InputError
 from submitter.history import copies
 from submitter.history.store import HomeStore
+from submitter.job import ids
 from submitter.job.state import Run
 
 _MOST_NAMESAKES = 50  # the newest, among which a name is looked up
 _MOST_SHOWN = 6
+
+
+def _with_the_short_name(store: HomeStore, reference: str, run_ids: Iterable[str]) -> list[Run]:
+    """Ids and lists show "House Sales" as house-sales, so that is a name for it too. Newest first."""
+    matches = (run_id for run_id in run_ids if ids.slug_in(run_id) == reference)
+    return sorted(filter(None, map(store.look_for, matches)), key=lambda run: -run.created)
 
 
 def find(store: HomeStore, reference: str) -> Run | None:
@@ -17,7 +26,7 @@ def find(store: HomeStore, reference: str) -> Run | None:
     for run_id, resource in resources.items():
         if resource and resource.endswith(f"/{number}"):
             return store.look_for(run_id)
-    if named := store.named(reference, _MOST_NAMESAKES):
+    if named := store.named(reference, _MOST_NAMESAKES) or _with_the_short_name(store, reference, resources):
         # A name means a profile only where it has no real run, and a colleague's only where it has none of our own.
         return min(named, key=lambda run: (run.kind == "profile", copies.is_adopted(run, store)))
     begun_with_it = [run_id for run_id in resources if reference and run_id.startswith(reference)]

@@ -1,6 +1,6 @@
 """What a newcomer meets: slips at the command line, and output at 80 columns."""
 
-from submitter import Job, Run, Trial
+from submitter import Job, Run, Trial, api
 from submitter.history.record import Record
 from submitter.search.earlier_searches import results_of
 from tests.fakes.google import PROJECT
@@ -25,3 +25,9 @@ def test_a_dry_run_checks_its_warm_start(cli):
     assert "cannot start from earlier trials" in cli(*line, "demo", code=2).stderr
     assert "would learn from 3 trial(s)" in cli(*line, "demo", "--set", "search.engine=packed").stderr
     assert "has no job 'other'" in cli(*line, "other").stderr
+
+
+def test_the_name_that_an_id_shows_is_a_name():
+    own = finished_search("house-sales-0101-00000001", "House Sales")
+    finished_search("house-sales-best-0101-00000002", "House Sales-best")
+    assert api.find("house-sales").id == api.find("House Sales").id == own.id

@@ -16,7 +16,7 @@ from submitter.formats.request import render_packed
 from submitter.google import scheduler
 from submitter.google.clients import Google, need_project
 from submitter.history.store import Store
-from submitter.job import firings, hardware
+from submitter.job import firings, hardware, ids
 from submitter.job.model import DEFAULT_REGION, Job
 from submitter.job.state import Run, Schedule
 from submitter.job.timetable import Timetable
@@ -123,7 +123,9 @@ def schedules(project: str | None, region: str | None, listener: Listener) -> li
 
 def change(name: str, verb: str, project: str | None, region: str | None, listener: Listener) -> None:
     every = schedules(project, region, listener)
-    found = [entry for entry in every if entry.name == name]
+    found = [entry for entry in every if entry.name == name] or [
+        entry for entry in every if entry.name == ids.slug(name)
+    ]
     if not found:
         known = f"It has: {', '.join(entry.name for entry in every)}." if every else "It has none."
         raise InputError(f"{need_project(project)} has no schedule {name!r}. {known}")
