@@ -31,3 +31,11 @@ def test_the_name_that_an_id_shows_is_a_name():
     own = finished_search("house-sales-0101-00000001", "House Sales")
     finished_search("house-sales-best-0101-00000002", "House Sales-best")
     assert api.find("house-sales").id == api.find("House Sales").id == own.id
+
+
+def test_a_report_replaces_only_a_report(cli):
+    finished_search()
+    table = cli.write("houses.csv", "size\n1\n")
+    assert "is not a report" in cli("report", "demo", "-o", table, code=2).stderr
+    assert table.read_text() == "size\n1\n"
+    assert cli("report", "demo").stdout == cli("report", "demo").stdout
