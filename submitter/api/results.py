@@ -30,7 +30,14 @@ def trial_of(run: Run, number: int) -> Trial:
     for trial in run.trials:
         if trial.id == number:
             return trial
-    raise InputError(f"{run.id} has no trial {number}; it has {len(run.trials)} so far.")
+    raise InputError(f"{run.id} has no trial {number!r}; it has {len(run.trials)} so far.")
+
+
+def _nothing_to_fetch(run: Run, trial: Trial) -> str:
+    where = trial.output or "no folder, as the job has no output folder"
+    problem = f"trial {trial.id} saved nothing in AIP_MODEL_DIR ({where}), or it has been deleted."
+    is_meant_to_save = run.job.outputs or run.job.primary.program.is_trainer
+    return problem if is_meant_to_save else f"{problem} `submit preflight` shows what to list under `outputs`."
 
 
 def fetch(
@@ -49,12 +56,9 @@ def fetch(
         if chosen.output:
             backend_for(run, open_store(), listener).download(run, chosen.output, Path(scratch))
         if not any(path.is_file() for path in Path(scratch).rglob("*")):
-            where = chosen.output or "no folder, as the job has no output folder"
-            raise SubmitError(
-                f"trial {chosen.id} saved nothing in AIP_MODEL_DIR ({where}), or it has been deleted. "
-                "`submit preflight` shows what to list under `outputs`."
-            )
+            raise SubmitError(_nothing_to_fetch(run, chosen))
         move_without_overwriting(Path(scratch), destination)
+    listener.note(f"Fetched trial {chosen.id} of {run.id}.")
     return destination
 
 

@@ -18,5 +18,6 @@ def command(
 ) -> None:
     """Download the best trial's model, and print its folder."""
     from submitter import api
+    from submitter.cli.watcher import Notes
 
-    print(api.fetch(options.find(job, project, region), output, trial=trial))
+    print(api.fetch(options.find(job, project, region), output, trial=trial, listener=Notes()))

@@ -39,3 +39,8 @@ def test_a_report_replaces_only_a_report(cli):
     assert "is not a report" in cli("report", "demo", "-o", table, code=2).stderr
     assert table.read_text() == "size\n1\n"
     assert cli("report", "demo").stdout == cli("report", "demo").stdout
+
+
+def test_fetch_says_which_job_and_trial_it_took(cli):
+    job = cli.json("train", "--config", cli.config())
+    assert cli("fetch", "demo").stderr == f"Fetched trial 1 of {job['id']}.\n"
