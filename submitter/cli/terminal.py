@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import math
 import os
+import re
 import shutil
 import stat
 import sys
@@ -13,21 +15,31 @@ from typing import Any, TextIO
 
 from submitter.safe_text import printable
 
+_GAP = "  "
+_LEAD = re.compile(  # what the rest of a folded line hangs under
+    r" *\d+ (best|done|stopped|failed) .{,12}? +(?=\S+=)"  # a trial's number, state and value
+    r"|[A-Z][a-z ]{,9}: +(?<=.{12})"  # a label in a price
+    r"|(ok|failed|warning|skipped) +"  # a check's result
+)
 
-def fitted(text: str, stream: TextIO) -> str:
-    """Folded at spaces for a terminal. A pipe gets whole lines, and so does a command to be copied."""
-    lines = printable(text).split("\n")
-    if not stream.isatty():
-        return "\n".join(lines)
-    fold = textwrap.TextWrapper(
+
+def _folded(line: str) -> str:
+    if line.lstrip().startswith(("submit ", "gcloud ", "https://", "|")):  # to be copied, or a program's own
+        return line
+    lead = _LEAD.match(line)
+    return textwrap.fill(
+        line,
         shutil.get_terminal_size().columns,
-        subsequent_indent="  ",
+        subsequent_indent=" " * (lead.end() if lead else 2),
         break_long_words=False,
         break_on_hyphens=False,
     )
-    return "\n".join(
-        line if line.lstrip().startswith(("submit ", "gcloud ", "https://", "|")) else fold.fill(line) for line in lines
-    )
+
+
+def fitted(text: str, stream: TextIO) -> str:
+    """Folded at spaces for a terminal. A pipe gets whole lines."""
+    lines = printable(text).split("\n")
+    return "\n".join(map(_folded, lines) if stream.isatty() else lines)
 
 
 def takes_unicode() -> bool:
@@ -74,35 +86,32 @@ def say_json(data: Any) -> None:
 
 
 def cell(value: object) -> str:
-    return (
-        ""
-        if value is None
-        else f"{value:.5g}"
-        if isinstance(value, float)
-        else printable(str(value)).replace("\n", " ")
-    )
+    if value is None:
+        return ""
+    return f"{value:.5g}" if isinstance(value, float) else printable(str(value)).replace("\n", " ")
+
+
+def _column_groups(widths: Sequence[int], room: float) -> list[list[int]]:
+    """The columns of each part of a table that is too wide. Every part begins with the first column."""
+    groups = [[0]]
+    for column in range(1, len(widths)):
+        taken = sum(widths[each] + len(_GAP) for each in groups[-1])
+        if len(groups[-1]) > 1 and taken + widths[column] > room:
+            groups.append([0])
+        groups[-1].append(column)
+    return groups
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """No cell is broken, since ids and numbers are read and copied whole."""
     lines = [list(map(cell, row)) for row in [headings, *rows]]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    if sys.stdout.isatty() and sum(widths) + 2 * (len(widths) - 1) > shutil.get_terminal_size().columns:
-        from rich.console import Console
-        from rich.table import Column, Table
-        from rich.text import Text
-
-        folded = Table(
-            *(Column(Text(name), overflow="fold") for name in lines[0]),
-            box=None,
-            pad_edge=False,
-            collapse_padding=True,
-        )
-        for line in lines[1:]:
-            folded.add_row(*map(Text, line))
-        Console().print(folded)
-        return
-    for line in lines:
-        print("  ".join(text.ljust(width) for text, width in zip(line, widths, strict=True)).rstrip())
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
+    parts = [
+        "\n".join(_GAP.join(line[column].ljust(widths[column]) for column in group).rstrip() for line in lines)
+        for group in _column_groups(widths, room)
+    ]
+    print("\n\n".join(parts))
 
 
 def sparkline(values: Sequence[float], top: float, width: int = 48) -> str:

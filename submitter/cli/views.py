@@ -186,29 +186,37 @@ def summary(run: Run) -> None:
         say(f"To carry on:\n  submit resume {run.id}")
 
 
-def details(run: Run) -> None:
+def _trial_table(run: Run) -> None:
     names = _names(run)
-    if run.job.metric and run.trials:
-        others = [name for name in run.metric_names if name != run.job.metric]
-        shown = others[:_MOST_METRIC_COLUMNS]
-        rows = [
-            [
-                t.id,
-                t.state,
-                t.value,
-                *map(t.metrics.get, shown),
-                terminal.span(t.seconds),
-                *map(t.parameters.get, names),
-            ]
-            for t in run.trials
+    others = [name for name in run.metric_names if name != run.job.metric]
+    shown = [name for name in others if not name.startswith("baseline_")][:_MOST_METRIC_COLUMNS]
+    rows = [
+        [
+            trial.id,
+            "best" if trial is run.best else trial.state,
+            trial.value,
+            terminal.span(trial.seconds),
+            *map(trial.parameters.get, names),
+            *map(trial.metrics.get, shown),
         ]
-        terminal.table(["trial", "state", "value", *shown, "time", *names], rows)
-        if others != shown:
-            say(f"--csv and --json show {len(others) - len(shown)} more metric(s).")
-        for trial in [trial for trial in run.trials if trial.state == "failed"][-3:]:
-            say(f"Trial {trial.id} {trial.reason}")
-        for trial in waiting_trials(run):
-            say(f"Trial {trial.id} is {trial.reason}")
+        for trial in run.trials
+    ]
+    terminal.table(["trial", "state", "value", "time", *names, *shown], rows)
+    if others != shown:
+        say(f"--csv and --json show {len(others) - len(shown)} more metric(s).")
+    for trial in [trial for trial in run.trials if trial.state == "failed"][-3:]:
+        say(f"Trial {trial.id} {trial.reason}")
+    for trial in waiting_trials(run):
+        say(f"Trial {trial.id} is {trial.reason}")
+
+
+def details(run: Run) -> None:
+    """The result comes last, where a terminal leaves it in sight."""
+    for heading, text in origins.as_rows(run):
+        say(f"{heading}: {text}")
+    say(f"Config: {json.dumps(run.job.to_native(), ensure_ascii=False)}\n")
+    if run.job.metric and run.trials:
+        _trial_table(run)
         say()
     summary(run)
     told = run.best if run.job.primary.program.is_trainer else None  # by the summary
@@ -217,10 +225,6 @@ def details(run: Run) -> None:
         more = f" {len(doubtful) - 1} more trial(s) have a warning; --json shows each." if doubtful[1:] else ""
         say(f"Warning about trial {doubtful[0].id}: {doubtful[0].warning}{more}")
     _usage(run)
-    say()
-    for heading, text in origins.as_rows(run):
-        say(f"{heading}: {text}")
-    say(f"Config: {json.dumps(run.job.to_native(), ensure_ascii=False)}")
 
 
 def _next_step(run: Run) -> None:

@@ -1,5 +1,12 @@
 """What a newcomer meets: slips at the command line, and output at 80 columns."""
 
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
 from submitter import Job, Run, Trial, api
 from submitter.history.record import Record
 from submitter.search.earlier_searches import results_of
@@ -44,3 +51,34 @@ def test_a_report_replaces_only_a_report(cli):
 def test_fetch_says_which_job_and_trial_it_took(cli):
     job = cli.json("train", "--config", cli.config())
     assert cli("fetch", "demo").stderr == f"Fetched trial 1 of {job['id']}.\n"
+
+
+def at_80_columns(cli, *words):
+    ours, theirs = pty.openpty()
+    line, environment = [sys.executable, "-m", "submitter", *words], os.environ | {"COLUMNS": "80"}
+    subprocess.run(line, cwd=cli.folder, env=environment, stdout=theirs, check=True)
+    shown = os.read(ours, 65536).decode()
+    os.close(ours)
+    os.close(theirs)
+    return shown
+
+
+def test_a_wide_table_is_parted_between_columns_and_never_in_a_word(cli):
+    run = finished_search()
+    names = [f"a-long-parameter-name-{number}" for number in range(7)]
+    for trial in run.trials:
+        trial.parameters = dict.fromkeys(names, 0.051962)
+    Record().save(run, *run.trials)
+    shown = at_80_columns(cli, "status", "demo")
+    assert max(map(len, shown.splitlines())) <= 80
+    assert shown.split().count("0.051962") == 21 and set(names) <= set(shown.split())
+    assert any(line.split()[:2] == ["3", "best"] for line in shown.splitlines())
+
+
+@pytest.mark.parametrize("lead", ["  2 best    0.51545   ", "Worst case: ", "Price:      ", "warning "])
+def test_a_folded_line_hangs_under_its_own_column(lead, monkeypatch):
+    from submitter.cli import terminal
+
+    monkeypatch.setenv("COLUMNS", "80")
+    first, second = terminal._folded(lead + "rate=0.125 " * 9).splitlines()
+    assert first.index("rate") == second.index("rate") == len(lead)
