@@ -46,6 +46,10 @@ def command(
     ] = None,
 ) -> None:
     """Write a config that runs as it is: an example, or a search on your own table."""
+    if folder.is_file():
+        raise InputError(
+            f"init takes a folder to write in, not {folder}. For a table, give --data FILE --label COLUMN."
+        )
     if data and label:
         target = _write_for_table(folder, data, label, metric)
     elif (data, label, metric) == (None, None, None):

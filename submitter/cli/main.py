@@ -12,7 +12,7 @@ import typer.core
 
 from submitter import paths
 from submitter.cli import options, start_up, terminal
-from submitter.errors import ConfigError, SubmitError
+from submitter.errors import ConfigError, InputError, SubmitError
 
 _TASKS = {
     "Write and check a config": ("init", "validate", "preflight", "convert"),
@@ -31,6 +31,11 @@ class _ByTask(typer.core.TyperGroup):
         for task, verbs in _TASKS.items():
             with formatter.section(task):
                 formatter.write_dl([(verb.ljust(width), self.commands[verb].get_short_help_str(100)) for verb in verbs])
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[:1] == ["predict"] and not ctx.resilient_parsing:
+            raise InputError("predicting is a program of its own: submit-predict MODEL TABLE")
+        return super().resolve_command(ctx, args)
 
 
 app = typer.Typer(
@@ -60,6 +65,7 @@ def _before_any_verb(
     """Train and tune a model on this machine, in Docker or on Vertex AI, from one config.
 
     Start with `submit init`, then `submit train --config example.json`.
+    To predict with a model of the built-in trainer, see `submit-predict --help`.
     """
     from submitter.energy import power
 

@@ -44,9 +44,20 @@ Wait = Annotated[
 
 
 class Verb(typer.core.TyperCommand):
+    def _flag_for(self, word: str) -> str | None:
+        """The option that a word with no flag before it was most likely meant for."""
+        flags = {flag for option in self.params for flag in option.opts}
+        likely = ("--trials", "--trial") if word.isdecimal() else ("--config", "--output")
+        return next((flag for flag in likely if flag in flags), None)
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [piece.strip("{}").replace("[[", "[").replace("]]", "]") for piece in super().collect_usage_pieces(ctx)]
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """An option that takes one value keeps the last that it is given. That is said, and not done in silence."""
-        values, _, given = self.make_parser(ctx).parse_args(list(args))
+        values, extra, given = self.make_parser(ctx).parse_args(list(args))
+        if extra and not ctx.resilient_parsing and (flag := self._flag_for(extra[0])):
+            raise InputError(f"{extra[0]!r} has no place there. Did you mean {flag} {shlex.quote(extra[0])}?")
         for option, count in Counter(given).items():
             if count > 1 and not option.multiple and not getattr(option, "is_flag", True):
                 last = values[str(option.name)]

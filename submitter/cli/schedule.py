@@ -67,7 +67,7 @@ def create(
     yes: options.Yes = False,
     json: options.Json = False,
 ) -> None:
-    """Show what a month can cost, and then create one."""
+    """Show what a month can cost, and then create the schedule."""
     from submitter import api
     from submitter.backends.packed import scheduling
     from submitter.backends.vertex.quote import quote
@@ -143,6 +143,6 @@ def resume(name: Name, project: options.Project = None, region: options.AnyRegio
 
 @app.command(cls=options.Verb)
 def delete(name: Name, project: options.Project = None, region: options.AnyRegion = None) -> None:
-    """Remove one. Its runs stay."""
+    """Remove a schedule. Its runs stay."""
     _change(name, "delete", project, region)
     terminal.say(f"{name} was deleted. Its runs stay, and one that has started goes on.")

@@ -17,6 +17,11 @@ from submitter.job.metrics import Metric
 from submitter.job.model import Accelerator, Disk, Fallback, Job, Package, Pool, Pools, Recurring
 from submitter.job.space import Condition, Parameter, Search
 
+_OTHER_TOOLS_WORDS = {
+    "gpu": "accelerator", "gpus": "accelerator", "instancetype": "machine", "script": "command",
+    "entrypoint": "command", "environment": "env", "preemptible": "spot", "direction": "goal", "mode": "goal",
+    "ntrials": "max_trials", "trials": "max_trials",
+}  # fmt: skip
 _HOMES: dict[str, type[ConfigModel]] = {
     "at the top level": Job,
     "under search": Search,
@@ -64,10 +69,12 @@ def _explain(root: Node, error: ErrorDetails) -> Problem:
         if _model_at(path[:-1]) is Fallback and plain(str(path[-1])) in map(plain, Job.model_fields):
             return root.problem(f"a placement can change only {', '.join(Fallback.model_fields)}.", path)
         known = [*_model_at(path[:-1]).model_fields, *([] if path[:-1] else ["extends"])]
+        if (ours := _OTHER_TOOLS_WORDS.get(plain(str(path[-1])))) in known:
+            return root.problem(f"is not a key here. Did you mean {ours}?", path)
         return root.problem(unknown_key(str(path[-1]), known, homes), path)
     if kind == "missing":
         return root.problem(f"needs {path[-1]}. Add it, or pass --set {'.'.join(map(str, path))}=VALUE.", path)
-    message = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    message = error["msg"].removeprefix("Value error, ").removeprefix("Input ").partition(", unable to parse")[0]
     if kind == "model_type":
         message = mapping_of(_model_at(path).model_fields)
     elif kind == "dict_type":

@@ -82,3 +82,18 @@ def test_a_folded_line_hangs_under_its_own_column(lead, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     first, second = terminal._folded(lead + "rate=0.125 " * 9).splitlines()
     assert first.index("rate") == second.index("rate") == len(lead)
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("train job.yaml", "--config job.yaml"),
+        ("fetch demo model", "--output model"),
+        ("extend demo 2", "--trials 2"),
+        ("predict model", "submit-predict MODEL"),
+        ("init sales.csv", "--data FILE"),
+    ],
+)
+def test_a_slip_is_answered_with_what_to_type(cli, line, advice):
+    cli.write("sales.csv", "sold\n1\n")
+    assert advice in cli(*line.split(), code=2).stderr

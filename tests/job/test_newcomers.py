@@ -2,7 +2,7 @@
 
 import pytest
 
-from submitter import api
+from submitter import ConfigError, api
 from tests.helpers import search
 
 
@@ -32,3 +32,11 @@ def test_a_loss_with_no_goal_is_warned_of(cli, metric):
 @pytest.mark.parametrize("metric", ["accuracy", "neg_log_loss", "glossary_hits"])
 def test_a_score_with_no_goal_is_not(cli, metric):
     assert notes(cli, search=search(metric=metric)) == ""
+
+
+def test_another_tools_word_for_a_key_is_translated(cli):
+    with pytest.raises(ConfigError) as refusal:
+        notes(cli, gpu="L4", budget_usd="$1", search=search(direction="minimize"))
+    said = str(refusal.value)
+    assert "Did you mean accelerator?" in said and "Did you mean goal?" in said
+    assert "should be a valid number, not '$1'." in said
