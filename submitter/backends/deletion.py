@@ -90,6 +90,8 @@ class Deletion:
 
     def describe(self) -> str:
         run, best = self._run, self._run.best
+        if self.is_empty:
+            return f"{run.id} has no files but its best trial's, so there is nothing to delete."
         what = f"the files of {run.id}, except its best trial's ({best.id})" if best and self._keep_best else run.id
         lines = [f"This deletes {what}: {size_text(self.size)} in all."]
         lines += [
@@ -97,6 +99,8 @@ class Deletion:
         ]
         if more := lines[1 + _MOST_SHOWN :]:
             lines[1 + _MOST_SHOWN :] = [f"  ... and {len(more)} more"]
+        if any(part.objects for part in self._parts):
+            lines.append("What is in the bucket goes for everybody in the project.")
         if run.provenance.user:
             when = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.created))
             lines.append(f"It was started by {run.provenance.user}, on {when}.")

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 _LABELS = {
     "seconds_per_step": "seconds a step",
-    "seconds_to_finish": "seconds to finish",
+    "seconds_to_finish": "seconds a trial",
     "energy_joules": "joules",
     "usd": "dollars",
     "steps_per_joule": "steps a joule",
@@ -98,7 +98,9 @@ def command(
     names = [run.name for run in runs]
     headings = names if len(set(names)) == len(names) else [run.id for run in runs]
     terminal.table(["", *headings], [["hardware", *map(compare.hardware_of, runs)], *rows])
-    terminal.say("~ is estimated; the rest is measured. Relative figures are multiples of the first job's.")
+    if any(figure.basis == "estimated" for column in columns for figure in column.values()):
+        terminal.say("~ is estimated; the rest is measured.")
+    terminal.say("Relative figures are multiples of the first job's.")
     if not {"energy_joules", "usd"} <= set(known):
         terminal.say("Rows that are unknown for all are left out. --watts and --price give energy and dollars.")
     if "seconds_per_step" in known:

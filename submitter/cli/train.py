@@ -9,15 +9,19 @@ from submitter.errors import InputError
 
 if TYPE_CHECKING:
     from submitter.formats.config import Config
+    from submitter.job.space import Engine
     from submitter.job.state import Run
 
 
-def _compare_engines(run: "Run") -> None:
+def _compare_engines(run: "Run", engine: "Engine | None") -> None:
     from submitter.backends.vertex.quote import quote
     from submitter.history.home import open_store
 
+    job = run.job
+    if job.search and engine:
+        job = job.model_copy(update={"search": job.search.model_copy(update={"engine": engine})})
     with contextlib.suppress(InputError):  # a budget that Vertex could not keep is no fault of this run
-        if run.job.search and (lines := quote(run.job, open_store()).comparison()):
+        if job.search and (lines := quote(job, open_store()).comparison()):
             terminal.note("\n".join(["There, if trials take as long as here, it should cost:", *lines]))
 
 
@@ -114,7 +118,8 @@ def command(
         cloud = f"--project {run.job.project or 'PROJECT'}" + (
             " --backend vertex" if loaded.job.backend and config and not backend else ""
         )
-        if engines.refusal(run.job) or (warm_start and run.job.engine == "managed"):
-            cloud += f" --set search.engine={engines.with_our_loop(run.job)}"
+        needs_our_loop = engines.refusal(run.job) or (warm_start and run.job.engine == "managed")
+        engine = engines.with_our_loop(run.job) if needs_our_loop else None
+        cloud += f" --set search.engine={engine}" if engine else ""
         terminal.note(f"To run it on Vertex AI:\n  submit train {again} {cloud}")
-        _compare_engines(run)
+        _compare_engines(run, engine)

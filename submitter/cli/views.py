@@ -166,8 +166,9 @@ def summary(run: Run) -> None:
             say(f"Spend: {spend_text(spend)}{budget} at {basis} prices")
     if (best := run.best) and run.job.metric:
         say(f"Best: trial {best.id}, {run.job.metric} = {cell(best.value)}\n  {_settings(best.parameters)}")
-    elif best and best.value is not None:
-        say(f"Metric: {cell(best.value)}")
+    elif best and best.value is not None and not run.metric_names:
+        name = run.job.followed_metric or next(iter(best.metrics), None)
+        say(f"Metric: {name} = {cell(best.value)}" if name else f"Metric: {cell(best.value)}")
     if (earlier := run.forerunner) and (not best or run.job.sign * (earlier.value - (best.value or 0)) > 0):
         say(f"Still better: trial {earlier.trial} of {earlier.run_id}, {run.job.metric} = {cell(earlier.value)}")
     if best and run.metric_names:

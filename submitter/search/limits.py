@@ -48,7 +48,8 @@ class Limits:
         failed = [trial for trial in trials if trial.state == "failed" and trial.id > self._last_old_trial]
         last = f" Trial {failed[-1].id} {failed[-1].reason}" if failed else ""
         if failed and len(failed) >= self._failure_limit(len(self._counted(trials))):
-            return f"{len(failed)} trial(s) failed, which is the limit (search.max_failed_trials).{last}"
+            which = "of the added trials" if self._last_old_trial else "trial(s)"
+            return f"{len(failed)} {which} failed, which is the limit (search.max_failed_trials).{last}"
         if exhausted and not any(trial.state == "succeeded" for trial in trials):
             return f"no trial ended with a value for {self._search.metric}.{last}"
         return None
