@@ -5,11 +5,14 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from submitter.errors import InputError
 from submitter.formats.config import Config
 from submitter.job.model import Job
 
 
 def as_settings(overrides: Mapping[str, object] | None) -> dict[str, str]:
+    if overrides and not isinstance(overrides, Mapping):
+        raise InputError(f"overrides are a dict of dotted keys and their values, not {overrides!r}.")
     return {key: value if isinstance(value, str) else json.dumps(value) for key, value in (overrides or {}).items()}
 
 
@@ -27,6 +30,8 @@ def load(
 def checked(config: Config | Job) -> Config:
     from submitter.formats import load as loading
 
+    if not isinstance(config, Config | Job):
+        raise InputError(f"a Config or a Job is needed, not {config!r}. For a file, pass submitter.load(path).")
     return config if isinstance(config, Config) else loading.reload(config, {})
 
 

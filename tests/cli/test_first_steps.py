@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from submitter import Job, Run, Trial, api
+from submitter import InputError, Job, Run, Trial, api
 from submitter.history.record import Record
 from submitter.search.earlier_searches import results_of
 from tests.fakes.google import PROJECT
@@ -97,3 +97,10 @@ def test_a_folded_line_hangs_under_its_own_column(lead, monkeypatch):
 def test_a_slip_is_answered_with_what_to_type(cli, line, advice):
     cli.write("sales.csv", "sold\n1\n")
     assert advice in cli(*line.split(), code=2).stderr
+
+
+def test_the_python_api_names_a_wrong_argument(cli):
+    with pytest.raises(InputError, match=r"submitter\.load"):
+        api.render("example.json")
+    with pytest.raises(InputError, match="a dict of dotted keys"):
+        api.load(cli.config(), ["name=other"])
