@@ -94,7 +94,7 @@ def _ids(found: Survey) -> list[str]:
 
 def decisions(found: Survey) -> Iterator[str]:
     if ids := _ids(found):
-        yield f"Leaving out what looks like an id or a row number: {', '.join(ids)} (--ignore-columns in the config)."
+        yield f"Leaving out what looks like an id or a row number: {', '.join(ids).rstrip('.')}. See --ignore-columns."
     if time := found.doubts.ordered_by:
         yield f"The rows are in time order by {time!r}, so models will be judged on later rows than they learn from."
     first = effort(found)
