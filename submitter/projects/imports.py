@@ -3,6 +3,7 @@
 import ast
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from submitter.job.model import Job
 from submitter.projects.declarations import text_of
 
 _MOST_FILES = 50
+_LONGEST_FILE = 256 * 1024  # a longer one is slow to parse, and was not written by hand
 # Modules whose name is no word of their package's.
 _PACKAGE_OF = {
     "PIL": "pillow", "cv2": "opencv-python-headless", "dateutil": "python-dateutil", "pynvml": "nvidia-ml-py",
@@ -37,9 +39,11 @@ def _entry_point(job: Job, source: Path) -> Path | None:
 
 def _imported_by(file: Path) -> Iterator[str]:
     """At its top level. An import in a function or under a condition may never be needed."""
+    code = text_of(file)
     try:
-        statements = ast.parse(text_of(file)).body
-    except (SyntaxError, ValueError, RecursionError):
+        with warnings.catch_warnings(action="ignore"):  # the program's own Python will give those
+            statements = ast.parse(code).body if len(code) <= _LONGEST_FILE else []
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         return
     for statement in statements:
         if isinstance(statement, ast.Import):

@@ -40,3 +40,8 @@ def test_another_tools_word_for_a_key_is_translated(cli):
     said = str(refusal.value)
     assert "Did you mean accelerator?" in said and "Did you mean goal?" in said
     assert "should be a valid number, not '$1'." in said
+
+
+@pytest.mark.parametrize("program", ["x = '\\d'", "x = " + "-" * 100_000 + "1", "\0"], ids=["escape", "deep", "binary"])
+def test_code_that_python_dislikes_is_passed_over_quietly(cli, program, recwarn):
+    assert notes(cli, program=program) == "" and not recwarn.list
