@@ -135,7 +135,9 @@ def _native_tree(root: Node, settings: Mapping[str, str], report: Report) -> tup
         tree = legacy.settle_package(tree, report)
     if name != "native" and not tree.child("image") and not tree.child("dockerfile"):
         report.error(
-            root, "names no image. Give a URI with --image, or have one built: --image cpu --set source=FOLDER."
+            root,
+            "names no image. Give a URI with --image, or have one built: --image cpu --set source=FOLDER. If the file "
+            "does not say what to run, add --set 'command=[python, train.py]'.",
         )
     return name, tree
 

@@ -55,11 +55,12 @@ def _pairing(name: str, accelerator: Accelerator | None) -> Iterator[Finding]:
 def check_choice(machine: str, accelerator: Accelerator | None, region: str) -> Iterator[Finding]:
     yield from _machine(machine)
     gpu = GPUS.get(accelerator.type) if accelerator else None
-    if gpu and gpu.retired:
+    if accelerator and gpu and gpu.retired:
+        key = "accelerator" if accelerator.count == 1 else "accelerator.type"  # the first would drop the count
         yield Finding(
             ("accelerator", "type"),
             f"the {gpu.short} was retired on {gpu.retired}. Its successor is the "
-            f"{GPUS[gpu.successor].short}: pass --set accelerator={GPUS[gpu.successor].short}, "
+            f"{GPUS[gpu.successor].short}: pass --set {key}={GPUS[gpu.successor].short}, "
             "or let `submit convert` swap it in.",
         )
         return

@@ -45,3 +45,10 @@ def test_another_tools_word_for_a_key_is_translated(cli):
 @pytest.mark.parametrize("program", ["x = '\\d'", "x = " + "-" * 100_000 + "1", "\0"], ids=["escape", "deep", "binary"])
 def test_code_that_python_dislikes_is_passed_over_quietly(cli, program, recwarn):
     assert notes(cli, program=program) == "" and not recwarn.list
+
+
+def test_the_advice_for_retired_gpus_keeps_their_count(cli):
+    config = cli.config(machine="n1-standard-16", accelerator={"type": "P100", "count": 4})
+    with pytest.raises(ConfigError, match=r"--set accelerator\.type=T4"):
+        api.load(config)
+    assert api.load(config, {"accelerator.type": "T4"}).job.accelerator.count == 4
