@@ -7,7 +7,7 @@ from pathlib import Path
 from submitter.errors import InputError
 from submitter.job.findings import Finding, warning
 from submitter.job.model import Job
-from submitter.projects import declarations, imports
+from submitter.projects import declarations, program
 from submitter.projects.declarations import MANIFESTS, PYTHONS, Declared, table, text_of
 from submitter.projects.requirement_files import RequirementFiles
 from submitter.safe_text import some
@@ -110,12 +110,14 @@ def findings(job: Job) -> Iterator[Finding]:
         yield Finding(("requirements",), problem, fatal=bool(job.requirements))
     if not job.source:
         return
+    if problem := program.missing_script(job):
+        yield warning(("command",), problem)
     source = Path(job.source)
     messages = [*_unreadable(source), *_unreadable_list(job, declared), *_other_tools(job, source)]
     if not job.requirements:  # or else the user has chosen
         messages += [*_rivals(source, declared), *_optional_parts(job, source, declared)]
     is_undeclared = declared.kind == "none" and not (job.base_image or job.system_packages or messages)
-    if is_undeclared and (missing := imports.missing_packages(job)):
+    if is_undeclared and (missing := program.missing_packages(job)):
         messages.append(
             f"the program imports {some(missing)}, which its image will lack. For Docker and Vertex, list what it "
             "needs in requirements.txt, or give a `base_image` that has it."

@@ -52,3 +52,13 @@ def test_the_advice_for_retired_gpus_keeps_their_count(cli):
     with pytest.raises(ConfigError, match=r"--set accelerator\.type=T4"):
         api.load(config)
     assert api.load(config, {"accelerator.type": "T4"}).job.accelerator.count == 4
+
+
+def test_a_script_that_is_not_there_is_named(cli):
+    cli.write("above.py", "")
+    cli.write("code/src/pkg/train.py", "import torch")
+    assert "Did you mean task.py?" in notes(cli, command=["python", "taks.py"])
+    assert "in the folder above it" in notes(cli, command=["python3", "-u", "above.py"])
+    assert "has no module pkg.trian" in notes(cli, command=["python", "-m", "pkg.trian"])
+    assert "imports torch" in notes(cli, command=["python", "-m", "pkg.train"])
+    assert notes(cli, command=["python", "-m", "http.server"]) == ""

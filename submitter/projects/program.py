@@ -1,4 +1,4 @@
-"""What a program imports that its image will lack. It is asked only of a project that declares no dependencies."""
+"""Reads a job's Python program, to tell what its image will lack: the program itself, or what it imports."""
 
 import ast
 import re
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from submitter import paths
+from submitter.job.fields import suggestion
 from submitter.job.model import Job
 from submitter.projects.declarations import text_of
 
@@ -30,11 +31,32 @@ def _file_of(module: str, folders: list[Path]) -> Path | None:
 def _entry_point(job: Job, source: Path) -> Path | None:
     words = [*job.primary.command, *job.primary.args]
     for before, word in zip(["", *words], words, strict=False):
-        if before == "-m" and re.fullmatch(r"\w[\w.]{,200}", word) and (own := _file_of(word, [source])):
+        if (
+            before == "-m"
+            and re.fullmatch(r"\w[\w.]{,200}", word)
+            and (own := _file_of(word, [source, source / "src"]))
+        ):
             return own
         if re.fullmatch(r"[^\s=]{,200}\.py", word) and (source / word).is_file():
             return source / word
     return None
+
+
+def missing_script(job: Job) -> str | None:
+    """What is wrong, if the command is `python FILE` or `python -m MODULE` and the source folder lacks that."""
+    source, words = Path(job.source or ""), [*job.primary.command, *job.primary.args]
+    found = re.match(r"python[\d.]* (?:-u )?(?:-m (?P<module>\w[\w.]*)|(?P<file>\w[-\w./]*\.py))( |$)", " ".join(words))
+    if found is None or len(found[0]) > 200:
+        return None
+    if file := found["file"]:
+        if (source / file).exists():
+            return None
+        if (source.parent / file).exists():
+            return f"{file} is not in {source}, but in the folder above it. Set `source` to that."
+        return f"{file} is not in {source}.{suggestion(file, [path.name for path in source.glob('*.py')])}"
+    module, folders = found["module"], [source, source / "src"]
+    is_the_projects = any((folder / module.partition(".")[0]).is_dir() for folder in folders)
+    return f"{source} has no module {module}." if is_the_projects and not _file_of(module, folders) else None
 
 
 def _imported_by(file: Path) -> Iterator[str]:
