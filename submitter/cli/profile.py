@@ -38,7 +38,7 @@ def show(run_id: str, figures: "Profile") -> None:
         )
     step = figures["seconds_per_step"]
     terminal.say(f"Peak memory: {figures['peak_memory_bytes'] / 2**20:,.0f} MiB")
-    terminal.say(f"Step time: {f'{step:.3g} s' if step else 'unknown, as it reported no steps through hypertune'}")
+    terminal.say(f"Step time: {f'{step:.3g} s' if step else 'unknown, as no steps were timed'}")
     busy = figures["cpu_percent"] if figures["gpu_percent"] is None else figures["gpu_percent"]
     terminal.say(f"Verdict: {_VERDICTS[figures['verdict']]} ({busy:.0f}% busy; the target is 70%).")
     terminal.say(figures["advice"])

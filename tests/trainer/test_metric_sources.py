@@ -14,6 +14,7 @@ from tensorboardX import SummaryWriter
 from submit_trainer.runtime.metrics import records
 from submit_trainer.runtime.metrics.listener import MetricListener
 from submit_trainer.runtime.metrics.source import WHOLE_REPORTS, Places
+from submit_trainer.runtime.reports import Report, Series
 
 
 def listen(folder, **settings):
@@ -222,3 +223,11 @@ def test_a_last_report_that_is_no_number_is_not_passed_over_in_silence(tmp_path,
     listener = listen(tmp_path, file="out")
     (tmp_path / "out").write_text(text)
     assert taken(listener, at_end=True) == [(1, 0.5)] and listener.sources[0].unread
+
+
+@pytest.mark.parametrize(("gap", "expected"), [(8e-6, None), (0.012, pytest.approx(0.012))])
+def test_reports_that_were_read_in_one_batch_give_no_step_time(gap, expected):
+    series = Series()
+    for step in range(1, 7):
+        series.add(Report("loss", step, 1.0, step * gap))
+    assert series.seconds_per_step == expected

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+_LEAST_GAP = 1e-4  # reports that are closer were read in one batch, so their times are the reader's
 _MOST_POINTS = 1000
 
 
@@ -70,7 +71,7 @@ class Series:
             return None
         first, last = min(self._sample), self._landmarks["last"]
         steps, seconds = last.step - first.step, last.time - first.time
-        return seconds / steps if steps > 0 and seconds > 0 else None
+        return seconds / steps if steps > 0 and seconds > _LEAST_GAP * self._count else None
 
     @property
     def step_warning(self) -> str | None:
