@@ -31,6 +31,6 @@ def command(
     failed = [check for check in checks if check.result == "failed"]
     broken = failed or [check for check in checks if check.result == "warning"]
     if broken and not json:
-        terminal.say(f"First broken link: {broken[0].name}.")
+        terminal.say(f"First broken link: {broken[0].name}." + ("" if failed else " That is only a warning."))
     if failed:
         raise typer.Exit(1)

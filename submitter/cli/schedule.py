@@ -1,4 +1,5 @@
 import dataclasses
+import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -138,11 +139,16 @@ def pause(name: Name, project: options.Project = None, region: options.AnyRegion
 def resume(name: Name, project: options.Project = None, region: options.AnyRegion = None) -> None:
     """Start runs again."""
     _change(name, "resume", project, region)
-    terminal.say(f"{name} is enabled.")
+    terminal.say(f"{name} is resumed.")
 
 
 @app.command(cls=options.Verb)
-def delete(name: Name, project: options.Project = None, region: options.AnyRegion = None) -> None:
+def delete(
+    name: Name, project: options.Project = None, region: options.AnyRegion = None, yes: options.Yes = False
+) -> None:
     """Remove a schedule. Its runs stay."""
+    if not yes and sys.stdin.isatty() and not terminal.ask(f"Delete the schedule {name}?", about=""):
+        terminal.note("Nothing was deleted.")
+        raise typer.Exit(1)
     _change(name, "delete", project, region)
     terminal.say(f"{name} was deleted. Its runs stay, and one that has started goes on.")

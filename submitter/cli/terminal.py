@@ -15,11 +15,11 @@ from typing import Any, TextIO
 
 from submitter.safe_text import printable
 
-_GAP = "  "
 _LEAD = re.compile(  # what the rest of a folded line hangs under
     r" *\d+ (best|done|stopped|failed) .{,12}? +(?=\S+=)"  # a trial's number, state and value
     r"|[A-Z][a-z ]{,9}: +(?<=.{12})"  # a label in a price
     r"|(ok|failed|warning|skipped) +"  # a check's result
+    r"| {4,}"  # more of one of those
 )
 
 
@@ -91,11 +91,11 @@ def cell(value: object) -> str:
     return f"{value:.5g}" if isinstance(value, float) else printable(str(value)).replace("\n", " ")
 
 
-def _column_groups(widths: Sequence[int], room: float) -> list[list[int]]:
+def _column_groups(widths: Sequence[int], gap: int, room: float) -> list[list[int]]:
     """The columns of each part of a table that is too wide. Every part begins with the first column."""
     groups = [[0]]
     for column in range(1, len(widths)):
-        taken = sum(widths[each] + len(_GAP) for each in groups[-1])
+        taken = sum(widths[each] + gap for each in groups[-1])
         if len(groups[-1]) > 1 and taken + widths[column] > room:
             groups.append([0])
         groups[-1].append(column)
@@ -107,9 +107,11 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     lines = [list(map(cell, row)) for row in [headings, *rows]]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
+    # Narrower gaps are better than a second part.
+    gap = " " if sum(widths) + len(widths) - 1 <= room < sum(widths) + 2 * (len(widths) - 1) else "  "
     parts = [
-        "\n".join(_GAP.join(line[column].ljust(widths[column]) for column in group).rstrip() for line in lines)
-        for group in _column_groups(widths, room)
+        "\n".join(gap.join(line[column].ljust(widths[column]) for column in group).rstrip() for line in lines)
+        for group in _column_groups(widths, len(gap), room)
     ]
     print("\n\n".join(parts))
 

@@ -1,7 +1,6 @@
 """A job and its trials, as text, JSON and CSV."""
 
 import csv
-import json
 import os
 import sys
 import time
@@ -189,8 +188,8 @@ def summary(run: Run) -> None:
 
 def _trial_table(run: Run) -> None:
     names = _names(run)
-    others = [name for name in run.metric_names if name != run.job.metric]
-    shown = [name for name in others if not name.startswith("baseline_")][:_MOST_METRIC_COLUMNS]
+    others = [name for name in run.metric_names if name != run.job.metric and not name.startswith("baseline_")]
+    shown = others[:_MOST_METRIC_COLUMNS]
     rows = [
         [
             trial.id,
@@ -215,7 +214,7 @@ def details(run: Run) -> None:
     """The result comes last, where a terminal leaves it in sight."""
     for heading, text in origins.as_rows(run):
         say(f"{heading}: {text}")
-    say(f"Config: {json.dumps(run.job.to_native(), ensure_ascii=False)}\n")
+    say()
     if run.job.metric and run.trials:
         _trial_table(run)
         say()

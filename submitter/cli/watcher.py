@@ -127,7 +127,8 @@ class Watcher(Listener):
             step, value = running[0].measurements[-1]
             self.bar("Training", 0, 1, f"step {step}: {value:.5g}")
             if not sys.stderr.isatty() and self._is_news("step", (running[0].id, step)):
-                self.note(f"  step {step}: {value:.5g}")
+                name = run.job.followed_metric or next(iter(running[0].metrics), "value")
+                self.note(f"  step {step}: {name} = {value:.5g}")
         elif running:
             self.bar("Training", 0, 1, "no metric yet")
 

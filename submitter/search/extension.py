@@ -188,7 +188,10 @@ def _check_room(run: Run, search: Search) -> None:
     if run.search_seconds >= (search.max_time or math.inf):
         raise InputError(f"{run.id} has had its {duration(search.max_time or 0)}. Add --time 10m, or --trials N.")
     if run.search_seconds + (needed := least_room(run)) > (search.max_time or math.inf):
-        raise InputError(f"that leaves too little time: a trial of {run.id} needs {duration(math.ceil(needed))}.")
+        raise InputError(
+            f"there is too little time: a trial of {run.id} needs {duration(math.ceil(needed))}. "
+            "Add more with --time, or give --trials N."
+        )
     if _has_reached_target(run, search):
         raise InputError(f"{run.id} has reached the target of {search.target:g} already.")
     if (left := remainder.usd_left(run, clock.now())) is not None and left <= 0:

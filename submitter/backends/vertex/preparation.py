@@ -48,7 +48,7 @@ def check_image(job: Job, listener: Listener) -> None:
             f"start `command` with {WRAPPER}."
         )
     if job.packed and not pool.program.is_built:
-        listener.note(f"Assuming that `submit build` made {pool.image} for a packed job: no other has our loop.")
+        listener.note(f"Assuming that `submit build` made {pool.image} for a packed job: no other image can run one.")
     elif not pool.program.uses_wrapper:
         listener.note(f"Assuming that {pool.image} came from `submit build`: no other image can be steered.")
 

@@ -59,7 +59,10 @@ class SavedModel:
         try:
             self.metadata: dict[str, Any] = json.loads(Path(folder, METADATA).read_text(encoding="utf-8"))
         except (OSError, ValueError) as error:
-            raise InputError(f"{folder} is not a model folder: cannot read its {METADATA} ({error}).") from error
+            cause = getattr(error, "strerror", None) or error
+            raise InputError(
+                f"{folder} is not a model folder: cannot read its {METADATA} ({cause}). `submit fetch JOB` makes one."
+            ) from error
         saved = self.metadata
         if saved["format"] > FORMAT_VERSION:
             raise InputError(f"{folder} was saved by a newer version. Upgrade to open it.")
