@@ -1,6 +1,7 @@
 """Makes a short command quicker. Both measures affect the whole process, so the Python API takes neither."""
 
 import atexit
+import contextlib
 import gc
 import importlib.util
 import sys
@@ -44,5 +45,6 @@ def _put_off_init(name: str) -> None:
 
 def load_only_what_is_used_of_the_sdk() -> None:
     """Before Python 3.15, importing one of Vertex's thirty services imports them all, which is half of a submit."""
-    _put_off_init(_SDK)
-    _put_off_init(f"{_SDK}.types")
+    with contextlib.suppress(ImportError):  # a job on this machine does without it
+        _put_off_init(_SDK)
+        _put_off_init(f"{_SDK}.types")

@@ -30,3 +30,10 @@ assert aiplatform_v1.ModelServiceClient and not hasattr(aiplatform_v1, "Nothing"
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_local_job_needs_none_of_googles_packages(cli):
+    cli.write("hidden/google.py", "")  # a plain module, so nothing can be imported from under it
+    environment = os.environ | {"PYTHONPATH": str(cli.folder / "hidden")}
+    process = cli.start("train", "--config", cli.write("job.json", {"command": ["true"]}), env=environment)
+    assert "succeeded" in process.communicate()[0]
