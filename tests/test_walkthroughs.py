@@ -17,7 +17,7 @@ TORCH_IMAGE = "pytorch/pytorch:2.7.1-cuda12.6-cudnn9-runtime"
 
 def openings(output):
     """The words that begin each line, up to its first colon, figure, path or id."""
-    return {" ".join(re.match(r"[A-Za-z_\" ]*", line)[0].split()) for line in output.splitlines()} - {""}
+    return {" ".join(re.match(r"[A-Za-z_{\" ]*", line)[0].split()) for line in output.splitlines()} - {""}
 
 
 def follow(name, folder, after=lambda commands: None):
