@@ -18,6 +18,7 @@ from submitter.listener import Listener
 
 Fact = tuple[str, bool, object]  # what we rely on, whether it held, and what was seen
 Facts = Iterator[Fact]
+_LEAVING_SECONDS = 1200
 
 
 def of_the_project(google: Google, job: Job, recording: Recording) -> Facts:
@@ -94,10 +95,18 @@ def of_the_searches(managed: Run, steered: Run) -> Facts:
     yield f"start-up takes at most {cost.OVERHEAD_SECONDS} s", overhead <= cost.OVERHEAD_SECONDS, f"{overhead:.0f} s"
 
 
+def _await_its_machines_leaving(run: Run) -> None:
+    """A packed job's record says that it has ended before Vertex does, and its files may still be on their way."""
+    google, deadline = preparation.google_for(run), clock.now() + _LEAVING_SECONDS
+    while clock.now() < deadline and (remote := jobs.peek(google, str(run.resource))) and not jobs.has_ended(remote):
+        clock.sleep(5)
+
+
 def of_a_packed_job(run: Run, folder: Path, recording: Recording) -> Facts:
     values = [trial.value for trial in run.trials]
     yield "a job's own account can keep its record in the bucket", values == [5] * 4, values
-    lines = list(api.logs(run))  # which lasts until its machines have gone, and all that they wrote is in the bucket
+    _await_its_machines_leaving(run)
+    lines = list(api.logs(run))
     seen = _seen(run, folder, recording)
     yield "a packed trial reads its input through /gcs/", seen["staged"] == "staged", seen["staged"]
     hello = [line for line in lines if "probe says hello" in line.text]
