@@ -15,6 +15,8 @@ from submitter.job.cost import most_trials
 from submitter.job.state import Run
 from submitter.listener import Listener
 
+_LARGE_TRANSFER = 200 * 2**20
+
 
 def _gist(reason: str | None) -> str | None:
     """With its minutes counted in tens, so that a long wait is not told again every minute."""
@@ -83,6 +85,8 @@ class Watcher(Listener):
         self.note(f"  | {line}")
 
     def transfer(self, name: str, done: int, total: int) -> None:
+        if done < total < _LARGE_TRANSFER and not sys.stderr.isatty():
+            return  # in a pipe, one line at its end is enough
         self.step(name, done, total, f"{done / 2**20:,.0f} of {total / 2**20:,.0f} MiB")
 
     def step(self, name: str, done: int, total: int, detail: str) -> None:

@@ -8,6 +8,8 @@ import sys
 import pytest
 
 from submitter import InputError, Job, Run, Trial, api
+from submitter.cli import terminal
+from submitter.cli.watcher import Watcher
 from submitter.history.record import Record
 from submitter.search.earlier_searches import results_of
 from tests.fakes.google import PROJECT
@@ -77,8 +79,6 @@ def test_a_wide_table_is_parted_between_columns_and_never_in_a_word(cli):
 
 @pytest.mark.parametrize("lead", ["  2 best    0.51545   ", "Worst case: ", "Price:      ", "warning "])
 def test_a_folded_line_hangs_under_its_own_column(lead, monkeypatch):
-    from submitter.cli import terminal
-
     monkeypatch.setenv("COLUMNS", "80")
     first, second = terminal._folded(lead + "rate=0.125 " * 9).splitlines()
     assert first.index("rate") == second.index("rate") == len(lead)
@@ -104,3 +104,11 @@ def test_the_python_api_names_a_wrong_argument(cli):
         api.render("example.json")
     with pytest.raises(InputError, match="a dict of dotted keys"):
         api.load(cli.config(), ["name=other"])
+
+
+@pytest.mark.parametrize(("mebibytes", "lines"), [(40, 1), (800, 4)])
+def test_a_pipe_is_told_the_progress_of_large_uploads_only(mebibytes, lines, capsys):
+    watcher = Watcher()
+    for done in range(mebibytes + 1):
+        watcher.transfer("layer", done * 2**20, mebibytes * 2**20)
+    assert len(capsys.readouterr().err.splitlines()) == lines
