@@ -1,6 +1,7 @@
 """A job and its trials, as text, JSON and CSV."""
 
 import csv
+import json
 import os
 import sys
 import time
@@ -214,7 +215,7 @@ def details(run: Run) -> None:
     """The result comes last, where a terminal leaves it in sight."""
     for heading, text in origins.as_rows(run):
         say(f"{heading}: {text}")
-    say()
+    say(f"Config: {json.dumps(run.job.to_native(), ensure_ascii=False)}\n")
     if run.job.metric and run.trials:
         _trial_table(run)
         say()
