@@ -58,7 +58,7 @@ def torch_everywhere(cloud, engine, monkeypatch):
 @pytest.mark.slow
 def test_a_table(cli):
     model = SavedModel(follow("table", cli.folder))
-    assert model.metadata["all_rows"] and model.score(cli.folder / "untouched.csv")["auc"] > 0.7
+    assert model.metadata["parameters"]["all_rows"] and model.score(cli.folder / "untouched.csv")["auc"] > 0.7
 
 
 @pytest.mark.docker
