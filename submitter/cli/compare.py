@@ -46,7 +46,7 @@ def _metrics(run: "Run") -> dict[str, float | None]:
     """Of its best trial, with the one that gives its value first."""
     if run.best is None:
         return {}
-    name, value = run.job.followed_metric or next(iter(run.best.metrics), "metric"), run.best.value
+    name, value = run.name_of_value(run.best) or "metric", run.best.value
     return {name: value} | {other: figure for other, figure in run.best.metrics.items() if other != name}
 
 

@@ -167,7 +167,7 @@ def summary(run: Run) -> None:
     if (best := run.best) and run.job.metric:
         say(f"Best: trial {best.id}, {run.job.metric} = {cell(best.value)}\n  {_settings(best.parameters)}")
     elif best and best.value is not None and not run.metric_names:
-        name = run.job.followed_metric or next(iter(best.metrics), None)
+        name = run.name_of_value(best)
         say(f"Metric: {name} = {cell(best.value)}" if name else f"Metric: {cell(best.value)}")
     if (earlier := run.forerunner) and (not best or run.job.sign * (earlier.value - (best.value or 0)) > 0):
         say(f"Still better: trial {earlier.trial} of {earlier.run_id}, {run.job.metric} = {cell(earlier.value)}")
@@ -188,13 +188,13 @@ def summary(run: Run) -> None:
 
 
 def _trial_table(run: Run) -> None:
-    names = _names(run)
+    names, best = _names(run), run.best
     others = [name for name in run.metric_names if name != run.job.metric and not name.startswith("baseline_")]
     shown = others[:_MOST_METRIC_COLUMNS]
     rows = [
         [
             trial.id,
-            "best" if trial is run.best else trial.state,
+            "best" if trial is best else trial.state,
             trial.value,
             terminal.span(trial.seconds),
             *map(trial.parameters.get, names),

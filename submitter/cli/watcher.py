@@ -131,7 +131,7 @@ class Watcher(Listener):
             step, value = running[0].measurements[-1]
             self.bar("Training", 0, 1, f"step {step}: {value:.5g}")
             if not sys.stderr.isatty() and self._is_news("step", (running[0].id, step)):
-                name = run.job.followed_metric or next(iter(running[0].metrics), "value")
+                name = run.name_of_value(running[0]) or "value"
                 self.note(f"  step {step}: {name} = {value:.5g}")
         elif running:
             self.bar("Training", 0, 1, "no metric yet")

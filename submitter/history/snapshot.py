@@ -33,9 +33,8 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-_known_digests: dict[
-    tuple[int, ...], str
-] = {}  # by a file's inode, size and times, so that an unchanged one is read once
+# By a file's inode, size and times, so that an unchanged one is read once.
+_known_digests: dict[tuple[int, ...], str] = {}
 
 
 def _identity(status: os.stat_result) -> tuple[int, ...]:

@@ -342,6 +342,10 @@ class Run:
         names = list(dict.fromkeys(name for trial in self.trials for name in trial.metrics))
         return names if names[1:] or (self.job.followed_metric and self.job.followed_metric not in names) else []
 
+    def name_of_value(self, trial: Trial) -> str | None:
+        """The metric that gives the trial its value: the one that the config names, or else the first reported."""
+        return self.job.followed_metric or next(iter(trial.metrics), None)
+
     @property
     def tie_warning(self) -> str | None:
         valued = [trial for trial in self.trials if trial.state in ("succeeded", "stopped") and trial.value is not None]
